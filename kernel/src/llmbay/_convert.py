@@ -1,0 +1,91 @@
+"""Turn what callers pass as input into messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from ._blocks import Document, Image, Problem, Reasoning, Text, ToolCall, ToolResult
+from ._errors import LLMError
+from ._messages import Message
+
+Input = str | Message | Mapping[str, Any] | Iterable[str | Message | Mapping[str, Any]]
+_DICT_KEYS = {
+    *("role", "content", "tool_calls", "tool_call_id", "is_error", "refusal"),
+    *("reasoning", "reasoning_content", "annotations"),
+}
+
+
+def to_messages(given: Input) -> list[Message]:
+    """Convert a string, messages or OpenAI-style dicts. Messages pass through as they are."""
+    if isinstance(given, (str, Message, Mapping)) or not isinstance(given, Iterable):
+        given = [given]
+    return [
+        item if type(item) is Message else _convert(item, position)
+        for position, item in enumerate(given)
+    ]
+
+
+def _convert(item: object, position: int) -> Message:
+    try:
+        if isinstance(item, str):
+            return Message.user(item)
+        if isinstance(item, (dict, Mapping)):
+            return msgspec.convert(item, Message) if "blocks" in item else _from_openai(item)
+        reason = f"it is {type(item).__name__}, not a string, a Message or a dict."
+    except KeyError as error:
+        reason = f"it lacks the key {error}."
+    except (LLMError, msgspec.ValidationError) as error:
+        reason = str(error)
+    except (TypeError, AttributeError) as error:
+        reason = f"it does not have the shape of an OpenAI chat message ({error})."
+    raise LLMError(f"messages[{position}] cannot be used: {reason}", code="invalid_request")
+
+
+def _from_openai(item: Mapping[str, Any]) -> Message:
+    role = item["role"]
+    for key in item.keys() - _DICT_KEYS:
+        # A tool result's name repeats its call's, so nothing is lost without it.
+        if item[key] and (role, key) != ("tool", "name"):
+            raise LLMError(f"its key {key!r} would not be sent. Remove it.", "invalid_request")
+    content = item.get("content") or item.get("refusal") or ()
+    blocks = [Text(content)] if isinstance(content, str) else [_part(part) for part in content]
+    if role == "tool":
+        result = ToolResult(item["tool_call_id"], tuple(blocks), bool(item.get("is_error")))
+        return Message("tool", (result,))
+    thought = item.get("reasoning_content") or item.get("reasoning")
+    calls = map(_call, item.get("tool_calls") or ())
+    reasoning = [Reasoning(thought)] if thought else []
+    return Message("system" if role == "developer" else role, (*reasoning, *blocks, *calls))
+
+
+def _part(part: Any) -> Text | Image | Document:
+    match part:
+        case Text() | Image() | Document():
+            return part
+        case str(text) | {"type": "text", "text": str(text)}:
+            return Text(text)
+        case {"type": "image_url", "image_url": {"detail": "low" | "high"}}:
+            raise LLMError("an image's 'detail' would not be sent. Remove it.", "invalid_request")
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return Image(url)
+        case {"type": "file", "file": {"file_data": str(url)}}:
+            return Document(url, part["file"].get("filename"))
+    raise LLMError(
+        f"its content holds {part!r:.60}, which is not a text, image_url or file part.",
+        code="invalid_request",
+    )
+
+
+def _call(call: Mapping[str, Any]) -> ToolCall:
+    name, raw = call["function"]["name"], call["function"].get("arguments") or "{}"
+    if not isinstance(raw, str):
+        raw = msgspec.json.encode(raw).decode()
+    try:
+        msgspec.json.decode(raw, type=dict)
+    except ValueError:
+        problem = Problem("not_json", "The arguments are not a JSON object.")
+        return ToolCall(call["id"], name, raw, problem)
+    return ToolCall(call["id"], name, raw)

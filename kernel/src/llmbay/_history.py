@@ -1,0 +1,61 @@
+"""Check that every tool call in a history has its result, before anything is sent."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ._blocks import Block, ToolCall, ToolResult
+from ._errors import LLMError
+from ._messages import Message
+
+
+def paired(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The history as it is to be sent: calls and results matched, and no call id used twice."""
+    waiting: dict[str, int] = {}
+    ids: list[str] = []
+    for position, message in enumerate(messages):
+        if waiting and message.role != "tool":
+            break
+        for block in message.blocks:
+            if type(block) is ToolCall:
+                if block.id in waiting:
+                    raise _refusal(position, f"has two calls with the id {block.id!r}. Rename one")
+                waiting[block.id] = position
+                ids.append(block.id)
+            elif type(block) is ToolResult and waiting.pop(block.call_id, None) is None:
+                raise _refusal(
+                    position,
+                    f"is a result for {block.call_id!r}, but no such call is waiting for one. "
+                    "Put it straight after the assistant message with that call, or remove it",
+                )
+    for call_id, position in waiting.items():
+        raise _refusal(
+            position,
+            f"has the tool call {call_id!r}, but no result follows. "
+            "Add Message.tool_result(call, ...) straight after it",
+        )
+    return messages if len(set(ids)) == len(ids) else _with_unique_ids(messages)
+
+
+def _refusal(position: int, fault: str) -> LLMError:
+    return LLMError(f"messages[{position}] {fault}. Nothing was sent.", code="invalid_request")
+
+
+def _with_unique_ids(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """Some servers number calls afresh in each turn, and others refuse a repeated id."""
+    uses: Counter[str] = Counter()
+
+    def renamed(block: Block) -> Block:
+        if isinstance(block, ToolCall):
+            uses[block.id] += 1
+            if uses[block.id] > 1:
+                return replace(block, id=f"{block.id}-use{uses[block.id]}")
+        elif isinstance(block, ToolResult) and uses[block.call_id] > 1:
+            return replace(block, call_id=f"{block.call_id}-use{uses[block.call_id]}")
+        return block
+
+    rewritten = [(message, tuple(map(renamed, message.blocks))) for message in messages]
+    return tuple(m if blocks == m.blocks else replace(m, blocks=blocks) for m, blocks in rewritten)

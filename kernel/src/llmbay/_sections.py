@@ -1,0 +1,91 @@
+"""Split merged settings among the plugins' sections, and say where each fault was written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import pydantic
+
+from ._errors import SettingsError
+from ._settings import (
+    FieldError,
+    FieldPath,
+    Section,
+    Source,
+    Validation,
+    faults,
+    field_key,
+    merge,
+    nearest,
+    unknown_field,
+)
+
+_MOST_FAULTS = 5
+
+
+class Sections:
+    def __init__(self, sections: Sequence[Section], sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self._context = Validation(
+            {key: kind for section in sections for key, kind in section.route_keys.items()},
+            {key: kind for section in sections for key, kind in section.model_keys.items()},
+        )
+        self._given: dict[str, Any] = {}
+        self._misspelt: dict[str, str] = {}
+        self.warnings: list[str] = []
+        names = {field_key(name): name for name in ("model", *(s.name for s in sections))}
+        merged: dict[str, Any] = reduce(merge, (source.data for source in sources), {})
+        for key, value in merged.items():
+            name = names.get(field_key(key))
+            if name in self._given:
+                raise SettingsError(self._at((key,), f"{name} is given twice; remove one"))
+            if name:
+                self._given[name] = value
+            elif match := nearest(key, names.values(), 0.8):
+                self._misspelt[match] = key
+            elif value is None or isinstance(value, Mapping):
+                self.warnings.append(
+                    self._at((key,), "ignored: no installed plugin has this section")
+                )
+            else:
+                # Most likely it lost its indentation, which leaves its section on defaults.
+                raise SettingsError(self._at((key,), unknown_field(key, list(names.values()))))
+
+    def validate(self, section: Section) -> pydantic.BaseModel:
+        given = self._value(section.name)
+        settings = section.model.model_validate(
+            {} if given is None else given, context=self._context
+        )
+        for key in dict.fromkeys(self._context.unclaimed):
+            self.warnings.append(
+                self._at((section.name,), f"{key} ignored: no installed plugin has it")
+            )
+        self._context.unclaimed.clear()
+        return settings
+
+    def model(self) -> str | None:
+        model = self._value("model")
+        if model is None or (isinstance(model, str) and re.fullmatch(r"[^/\s]+/.+", model)):
+            return model
+        raise ValueError("expected route/model-id")
+
+    def _value(self, name: str) -> Any:
+        if name in self._misspelt:
+            raise ValueError(f"unknown section; did you mean {name}?")
+        return self._given.get(name)
+
+    def explain(self, name: str, error: Exception) -> str:
+        if isinstance(error, pydantic.ValidationError):
+            found = faults(error)[:_MOST_FAULTS]
+        else:
+            found = [(error.path if isinstance(error, FieldError) else (), str(error))]
+        written = self._misspelt.get(name, name)
+        return "; ".join(self._at((written, *path), message) for path, message in found)
+
+    def _at(self, path: FieldPath, message: str) -> str:
+        places = (source.locate(path) for source in reversed(self._sources))
+        place = next(filter(None, places), "settings")
+        return f"{place}: {'.'.join(map(str, path))}: {message}"

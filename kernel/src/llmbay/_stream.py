@@ -1,0 +1,144 @@
+"""The stream that a caller reads. `complete` reads the same one to its end."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Self
+
+from ._blocking import BlockingIterator
+from ._blocks import Reasoning, Text
+from ._chain import Chain
+from ._errors import LLMError
+from ._events import Done, Event, ReasoningDelta, Restart, TextDelta
+from ._messages import Message
+from ._reply import Reply
+from ._request import Request
+
+if TYPE_CHECKING:
+    from ._kernel import AsyncKernel
+
+
+class Progress:
+    """Runs the chain, and remembers how far it got."""
+
+    def __init__(self, kernel: AsyncKernel, request: Request) -> None:
+        # The kernel and not just its host: one that nobody refers to closes itself.
+        self.request, self._kernel = request, kernel
+        self._text, self._reasoning = io.StringIO(), io.StringIO()
+        self._ending: Reply | LLMError | None = None
+
+    async def events(self) -> AsyncGenerator[Event, None]:
+        chain, done = Chain(self._kernel.host), None
+        try:
+            async for event in chain.run(self.request):
+                if type(event) is TextDelta:
+                    self._text.write(event.text)
+                elif type(event) is ReasoningDelta:
+                    self._reasoning.write(event.text)
+                elif type(event) is Restart:
+                    self._text, self._reasoning = io.StringIO(), io.StringIO()
+                elif type(event) is Done:
+                    done = event  # held, so that a caller who leaves at Done cuts nobody short
+                    continue
+                yield event
+            if done is None:
+                raise LLMError("A middleware ended the call without passing Done on.", "truncated")
+        except LLMError as error:
+            error.partial, self._ending = self.partial(), error
+            raise
+        finally:
+            await chain.aclose()
+        self._ending = done.reply
+        yield done
+
+    def partial(self) -> Message:
+        blocks = Reasoning(self._reasoning.getvalue()), Text(self._text.getvalue())
+        unfinished = not isinstance(self._ending, Reply)
+        return Message(
+            "assistant", tuple(b for b in blocks if b.text), self.request.model, unfinished
+        )
+
+    def reply(self) -> Reply:
+        if isinstance(self._ending, Reply):
+            return self._ending
+        raise self._ending or LLMError(
+            "The stream was not read to its end, so there is no reply. "
+            "What had arrived is in stream.partial.",
+            code="truncated",
+        )
+
+
+class _BaseStream:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    @property
+    def reply(self) -> Reply:
+        """The whole, checked reply. Raises unless the stream was read to its end."""
+        return self._progress.reply()
+
+    @property
+    def partial(self) -> Message:
+        """The text and reasoning that have arrived, readable however the stream ended."""
+        return self._progress.partial()
+
+    def _refuse_text_if_restartable(self) -> None:
+        if self._progress.request.restartable:
+            raise ValueError(
+                "text() cannot show a Restart, so it would repeat text. "
+                "With restart=True, iterate over the stream's events."
+            )
+
+
+class AsyncStream(_BaseStream):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(progress)
+        self._events = progress.events()
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self._events
+
+    async def __anext__(self) -> Event:
+        return await anext(self._events)
+
+    async def text(self) -> AsyncIterator[str]:
+        self._refuse_text_if_restartable()
+        async for event in self._events:
+            if type(event) is TextDelta:
+                yield event.text
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._events.aclose()
+
+
+class Stream(_BaseStream):
+    def __init__(self, progress: Progress, events: BlockingIterator[Event]) -> None:
+        super().__init__(progress)
+        self._events = events
+
+    def __iter__(self) -> Iterator[Event]:
+        return self._events
+
+    def __next__(self) -> Event:
+        return next(self._events)
+
+    def text(self) -> Iterator[str]:
+        self._refuse_text_if_restartable()
+        return (event.text for event in self._events if type(event) is TextDelta)
+
+    def close(self) -> None:
+        """Close the connection now. Another thread may call this to stop the reader."""
+        self._events.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._events.close()

@@ -1,0 +1,164 @@
+"""Tools that a model may call, and the check of each call. The kernel never runs one."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import typing
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import pydantic
+
+from ._blocks import Problem, ToolCall, valid_unicode
+from ._errors import LLMError
+from ._schema import Mismatch, Schema, parse_json
+
+
+class Tool:
+    """A name, a description and a JSON Schema. With `strict`, the provider enforces it too."""
+
+    function: Callable[..., Any] | None = None
+    _typed: type[pydantic.BaseModel] | None = None
+
+    def __init__(
+        self,
+        name: str,
+        description: str = "",
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        strict: bool = False,
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise LLMError(
+                f"{name!r} cannot name a tool. Use 1 to 64 letters, digits, '_' or '-'.",
+                code="invalid_request",
+            )
+        self.name, self.description, self.strict = name, valid_unicode(description), strict
+        # A copy, so that the schema that is sent stays the one that calls are checked against.
+        self.parameters: dict[str, Any] = msgspec.to_builtins(
+            dict(parameters or {"type": "object", "properties": {}})
+        )
+        self._schema = Schema(self.parameters, f"tool {name!r}")
+        self.memo: dict[Hashable, Any] = {}
+        """Where plugins keep what they derive from this tool."""
+
+    @classmethod
+    def from_function(
+        cls,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        strict: bool = False,
+        hide: Iterable[str] = (),
+    ) -> Tool:
+        """Describe a typed function. Parameters named in `hide` are the caller's to supply."""
+        name = name or getattr(function, "__name__", "")
+        try:
+            typed = _arguments_model(function, name, set(hide))
+            parameters = typed.model_json_schema()
+        except (pydantic.PydanticUserError, NameError, TypeError) as error:
+            raise LLMError(
+                f"The function {name!r} cannot be a tool: {str(error).splitlines()[0]}. Give it "
+                "named parameters of types that JSON can carry, or pass Tool(name=, parameters=).",
+                code="invalid_request",
+            ) from None
+        for schema in (parameters, *parameters["properties"].values()):
+            schema.pop("title", None)  # it repeats the name, at a price in tokens
+        tool = cls(name, description or inspect.getdoc(function) or "", parameters, strict=strict)
+        tool.function, tool._typed = function, typed
+        return tool
+
+    def bind(self, call: ToolCall) -> dict[str, Any]:
+        """The call's arguments as the function's annotated types: `function(**tool.bind(call))`."""
+        return self._convert(call.arguments)
+
+    def _convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if self._typed is None:
+            return arguments
+        value = self._typed.model_validate_json(msgspec.json.encode(arguments))
+        return {str(f.alias): getattr(value, key) for key, f in self._typed.model_fields.items()}
+
+    def check(self, call: ToolCall) -> ToolCall:
+        """The call with its defaults filled in, or with `error` set."""
+        try:
+            written = parse_json(call.raw)
+            if not isinstance(written, dict):
+                raise Mismatch([Problem("wrong_type", "The arguments must be a JSON object.")])
+            arguments = self._schema.check(written, null_means_absent=self.strict)
+            self._convert(arguments)
+        except Mismatch as mismatch:
+            return msgspec.structs.replace(call, error=mismatch.problem)
+        except pydantic.ValidationError as error:
+            return msgspec.structs.replace(call, error=Mismatch.from_pydantic(error).problem)
+        checked = None if arguments == written else msgspec.json.encode(arguments).decode()
+        return msgspec.structs.replace(call, checked=checked)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = (self.name, self.description, self.parameters, self.strict, self.function)
+        return _unpickle, state
+
+
+def _unpickle(
+    name: str,
+    description: str,
+    parameters: dict[str, Any],
+    strict: bool,
+    function: Callable[..., Any] | None,
+) -> Tool:
+    if function is None:
+        return Tool(name, description, parameters, strict=strict)
+    hide = inspect.signature(function).parameters.keys() - parameters["properties"].keys()
+    return Tool.from_function(
+        function, name=name, description=description, strict=strict, hide=hide
+    )
+
+
+def _arguments_model(
+    function: Callable[..., Any], name: str, hide: set[str]
+) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
+    for key, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if key in hide:
+            continue
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"its parameter {key!r} cannot be passed by name")
+        kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+        default = ... if parameter.default is parameter.empty else parameter.default
+        # Aliased, because parameters such as `schema` or `_id` cannot name a pydantic field.
+        fields[f"field_{key}"] = (typing.Annotated[kind, pydantic.Field(alias=key)], default)
+    return pydantic.create_model(name, __config__={"extra": "forbid"}, **fields)
+
+
+ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
+_from_function = lru_cache(maxsize=1024)(Tool.from_function)
+
+
+def to_tools(given: Iterable[ToolLike]) -> tuple[Tool, ...]:
+    """Convert typed functions and OpenAI-style dicts. Tools pass through as they are."""
+    tools = tuple([item if isinstance(item, Tool) else _to_tool(item) for item in given])
+    if len({tool.name for tool in tools}) < len(tools):
+        names = [tool.name for tool in tools]
+        twice = next(name for name in names if names.count(name) > 1)
+        raise LLMError(f"Two tools are named {twice!r}. Rename one.", code="invalid_request")
+    return tools
+
+
+def _to_tool(item: Any) -> Tool:
+    match item:
+        case {"function": {"name": str()} as fields} | ({"name": str()} as fields):
+            if fields.keys() <= {"type", "name", "description", "parameters", "strict"}:
+                described = fields["name"], fields.get("description") or ""
+                return Tool(*described, fields.get("parameters"), strict=bool(fields.get("strict")))
+        case _ if callable(item):
+            return _from_function(item)
+    raise LLMError(
+        f"{item!r:.60} is not a tool. Pass a Tool, a typed function or an OpenAI function dict.",
+        code="invalid_request",
+    )
