@@ -1,0 +1,66 @@
+"""The root command: find the subcommand, and turn each expected failure into one line."""
+
+from __future__ import annotations
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import click
+
+from ._plugins import Commands, load_commands
+from ._terminal import note, one_line
+
+_INTERRUPTED = 130  # what a shell reports for SIGINT
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Warning: {record.getMessage()}")
+
+
+class _Root(click.Group):
+    @cached_property
+    def loaded(self) -> Commands:
+        return load_commands(self.commands.values())
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[__package__] = self.loaded
+        if not ctx.resilient_parsing:  # a shell that is completing a word
+            for name, reason in self.loaded.failed_plugins.items():
+                note(f"Warning: The commands of plugin {name!r} did not load: {reason}")
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(self.loaded.by_name)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.loaded.by_name.get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("llmbay"), _Warnings(logging.WARNING)
+        log.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except (BrokenPipeError, click.exceptions.Exit, click.UsageError):
+            raise  # click ends quietly on a closed pipe, and follows a misuse with the usage
+        except click.ClickException as error:
+            error.message = one_line(error.message)
+            raise
+        except Exception as error:
+            from llmbay import LLMError, PluginError, SettingsError
+
+            if isinstance(error, (LLMError, PluginError, SettingsError, OSError)):
+                code = f" [{error.code}]" if isinstance(error, LLMError) else ""
+                raise click.ClickException(one_line(f"{error}{code}")) from error
+            raise
+        finally:
+            log.removeHandler(handler)
+
+
+@click.group("llmbay", cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(None, "-V", "--version", package_name="llmbay-cli", prog_name="llmbay")
+def main() -> None:
+    """Ask language models, and look after the settings, keys and plugins that reach them."""

@@ -1,0 +1,42 @@
+"""Print what models, servers and files say without letting it command the terminal."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import click
+
+# Controls other than tab and newline, the marks that reorder text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelt out, and carriage returns left out.
+
+    Each character is judged alone, so a stream may be passed through piece by piece.
+    """
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
+
+
+def one_line(text: object) -> str:
+    return printable(" ".join(str(text).split()))
+
+
+def note(text: object) -> None:
+    """Say something on stderr, where it does not mix with the result."""
+    click.echo(one_line(text), err=True)
+
+
+def echo_json(value: Any) -> None:
+    """Print JSON as UTF-8. Dataclasses, msgspec structs, pydantic models and paths convert."""
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=_plain)
+    click.echo(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+
+
+def _plain(value: object) -> Any:
+    import msgspec
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, by_alias=True, fallback=msgspec.to_builtins)
