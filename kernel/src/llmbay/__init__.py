@@ -12,6 +12,7 @@ from ._blocks import (
     Text,
     ToolCall,
     ToolResult,
+    valid_unicode,
 )
 from ._convert import Input, to_messages
 from ._credentials import Secret
@@ -29,6 +30,7 @@ from ._events import (
 )
 from ._generation import Generation
 from ._handles import AdapterHandle, PluginHandle
+from ._history import paired
 from ._hookspecs import Hooks, hookimpl
 from ._host import Host, default_home
 from ._kernel import AsyncKernel, Kernel
@@ -115,7 +117,9 @@ __all__ = [
     "lacking",
     "load_messages",
     "origin_of",
+    "paired",
     "resolve_ref",
     "to_messages",
     "to_tools",
+    "valid_unicode",
 ]
