@@ -1,0 +1,45 @@
+"""What HTTP providers share. A provider encodes a body and decodes events; this does the rest."""
+
+from ._chat_request import ChatDialect, stream_chat
+from ._decoder import Decoder, parse, provider_state
+from ._encoding import (
+    call_id,
+    encoded,
+    json_body,
+    object_arguments,
+    own_state,
+    result_text,
+    split_system,
+)
+from ._failures import VendorError
+from ._listing import list_models
+from ._schemas import OPENAI_RULES, StrictRules, function_fields, schema_format, strict_schema
+from ._settings import HttpRouteSettings, Timeouts, own_route, with_urls
+from ._streaming import stream
+
+__all__ = [
+    "OPENAI_RULES",
+    "ChatDialect",
+    "Decoder",
+    "HttpRouteSettings",
+    "StrictRules",
+    "Timeouts",
+    "VendorError",
+    "call_id",
+    "encoded",
+    "function_fields",
+    "json_body",
+    "list_models",
+    "object_arguments",
+    "own_route",
+    "own_state",
+    "parse",
+    "provider_state",
+    "result_text",
+    "schema_format",
+    "split_system",
+    "stream",
+    "stream_chat",
+    "strict_schema",
+    "with_urls",
+]

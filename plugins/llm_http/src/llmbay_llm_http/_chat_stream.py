@@ -1,0 +1,236 @@
+"""Read a Chat Completions stream, however a compatible server has chosen to send it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from llmbay import BlockEnd, Finish, FinishReason, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+
+from ._decoder import Decoder, parse, provider_state
+from ._failures import VendorError
+
+PROTOCOL = "chat"
+_REASONS: dict[str, FinishReason] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
+    "refusal": "refusal",
+}
+_FAILURES = ("error", "insufficient_system_resource", "aborted", "abort", "network_error")
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Fragment(msgspec.Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | list[dict[str, Any]] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    tool_calls: list[_Fragment] | None = None
+    function_call: _Function | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    model: str | None = None
+    usage: dict[str, Any] | None = None
+    x_groq: dict[str, Any] | None = None
+    error: Any = None
+    message: Any = None
+
+
+_CHUNKS = msgspec.json.Decoder(_Chunk)
+
+
+class _Call(msgspec.Struct):
+    number: int
+    id: str
+    name: str = ""
+    has_arguments: bool = False
+
+
+class ChatDecoder(Decoder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[_Call] = []
+        self._by_index: dict[int, _Call] = {}
+        self._by_id: dict[str, _Call] = {}
+        self._details: list[dict[str, Any]] = []
+        self._usage: dict[str, Any] = {}
+        self._model: str | None = None
+        self._reason: str | None = None
+        self._refused = self._streamed = self._usage_came_last = False
+
+    def feed(self, payload: bytes) -> bool:
+        if len(payload) < 16 and payload.strip() == b"[DONE]":
+            self.ended = True
+            return True
+        chunk, events = parse(payload, _CHUNKS), self.events
+        if chunk.error or (chunk.message and not chunk.choices):
+            raise VendorError(payload)
+        self._model = chunk.model or self._model
+        before, usage = len(events), chunk.usage
+        for choice in chunk.choices or ():
+            if choice.error:
+                raise VendorError(choice.error)
+            # Some servers repeat the whole message at the end of a stream.
+            if delta := choice.delta or (None if self._streamed else choice.message):
+                self._streamed = True
+                self._read(delta, whole=choice.delta is None)
+            if choice.finish_reason:
+                self._note_reason(choice.finish_reason)
+            usage = usage or choice.usage
+        if chunk.x_groq:
+            usage = usage or chunk.x_groq.get("usage")
+            if chunk.x_groq.get("error"):
+                raise VendorError(chunk.x_groq)
+        progressed = len(events) > before
+        if usage:
+            self._usage |= {name: count for name, count in usage.items() if count is not None}
+        if usage or progressed:
+            self._usage_came_last = not progressed
+        return progressed
+
+    def _read(self, delta: _Delta, whole: bool) -> None:
+        if thought := delta.reasoning_content or delta.reasoning:
+            self.events.append(ReasoningDelta(thought))
+        if delta.reasoning_details:
+            self._read_details(delta.reasoning_details, shown=bool(thought))
+        if content := delta.content:
+            if isinstance(content, str):
+                self.events.append(TextDelta(content))
+            else:
+                self._read_parts(content)
+        if delta.refusal:
+            self._refused = True
+            self.events.append(TextDelta(delta.refusal))
+        if delta.tool_calls:
+            for position, fragment in enumerate(delta.tool_calls):
+                fragment.index = position if whole else fragment.index
+                self._read_call(fragment)
+        elif delta.function_call and (delta.function_call.name or delta.function_call.arguments):
+            self._read_call(_Fragment(function=delta.function_call))
+
+    def _read_parts(self, parts: list[dict[str, Any]]) -> None:
+        for part in parts:
+            if part.get("type") == "text":
+                self.events.append(TextDelta(part["text"]))
+            elif part.get("type") == "thinking":
+                thought = part["thinking"]
+                texts = (
+                    [thought] if isinstance(thought, str) else [p.get("text", "") for p in thought]
+                )
+                self.events += map(ReasoningDelta, texts)
+
+    def _read_details(self, details: list[dict[str, Any]], shown: bool) -> None:
+        """OpenRouter's signed reasoning comes in fragments, and goes back whole."""
+        for detail in details:
+            self.keep(len(str(detail)))
+            field = "summary" if "summary" in detail else "text"
+            text = detail.pop(field, None)
+            if text and not shown:
+                self.events.append(ReasoningDelta(text))
+            last = self._details[-1] if self._details else {}
+            same = all(last.get(k) == detail.get(k) for k in ("type", "index"))
+            if "data" in detail or not (last and same):
+                self._details.append(last := detail)
+            last |= {name: value for name, value in detail.items() if value}
+            if text is not None:
+                last.setdefault(field, []).append(text)
+
+    def _read_call(self, fragment: _Fragment) -> None:
+        function, given_id = fragment.function or _Function(), str(fragment.id or "")
+        arguments = function.arguments
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
+        call = self._call_for(fragment.index, given_id, function.name, arguments)
+        if function.name and function.name != call.name:
+            call.name += function.name
+            self.keep(len(call.name))
+        call.has_arguments |= bool(arguments)
+        state = provider_state(PROTOCOL, fragment.extra_content) if fragment.extra_content else None
+        self.events.append(ToolCallDelta(call.number, arguments, call.id, call.name, state))
+
+    def _call_for(self, index: int | None, given_id: str, name: str | None, text: str) -> _Call:
+        """A new id opens a call, and so does a new index. With neither, the latest goes on."""
+        if index is not None:
+            call = self._by_index.get(index)
+        else:
+            call = self._by_id.get(given_id) or (self._calls[-1] if self._calls else None)
+        if call and given_id and call.id and given_id != call.id:
+            call = self._by_id.get(given_id) or (None if name else call)
+        elif call and name and not given_id and call.has_arguments:
+            # With no ids at all, only a fresh name or a fresh object shows where a call begins.
+            fresh = name != call.name or (index is None and text.lstrip().startswith("{"))
+            call = None if fresh else call
+        if call is None:
+            call = _Call(len(self._calls), given_id)
+            self._calls.append(call)
+        if given_id:
+            call.id = call.id or given_id
+            self._by_id[call.id] = call
+        if index is not None:
+            self._by_index[index] = call
+        return call
+
+    def _note_reason(self, reason: str) -> None:
+        if reason in _FAILURES:
+            raise VendorError({"message": f"the model stopped with {reason}"})
+        # A later `stop` must not hide that the answer was cut.
+        if self._reason is None or self.reason(reason, _REASONS) not in ("stop", "tool_calls"):
+            self.reason(reason, _REASONS)
+            self._reason = reason
+        if self._details:
+            details = [
+                {k: "".join(v) if k in ("text", "summary") else v for k, v in detail.items()}
+                for detail in self._details
+            ]
+            self.events.append(BlockEnd("reasoning", provider_state(PROTOCOL, details)))
+            self._details = []
+
+    def finish(self) -> Finish | None:
+        # Some servers give no reason. [DONE] alone will not do, since a proxy may add it to a
+        # stream that died; closing usage before it comes only from one that ran to its end.
+        if self._reason is None and not (self.ended and self._usage_came_last):
+            return None
+        reason = self.reason(self._reason or "stop", _REASONS)
+        reason = "refusal" if self._refused else reason
+        return Finish(reason, _usage(self._usage), self._reason, self._model)
+
+
+def _usage(counts: dict[str, Any]) -> Usage | None:
+    given, made = counts.get("prompt_tokens"), counts.get("completion_tokens")
+    if not (isinstance(given, int) and isinstance(made, int)):
+        return None
+    inputs = counts.get("prompt_tokens_details") or {}
+    outputs = counts.get("completion_tokens_details") or {}
+    unlisted = max(0, counts.get("total_tokens", 0) - given - made)  # Gemini's reasoning
+    return Usage(
+        given,
+        made + unlisted,
+        inputs.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
+        inputs.get("cache_write_tokens") or 0,
+        outputs.get("reasoning_tokens") or unlisted,
+    )

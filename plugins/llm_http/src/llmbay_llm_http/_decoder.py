@@ -1,0 +1,64 @@
+"""The part of a protocol that reads: payloads in, llmbay's events out."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from llmbay import Event, Finish, FinishReason, LLMError, ProviderState, valid_unicode
+
+from ._sse import MAX_EVENT
+
+T = TypeVar("T")
+
+
+class Decoder(ABC):
+    """Reads one response. It raises `VendorError` for an error inside the stream."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        """Filled by `feed`, and emptied by whoever reads it."""
+        self.ended = False
+        """The protocol's last event has come."""
+        self._kept = 0
+
+    @abstractmethod
+    def feed(self, payload: bytes) -> bool:
+        """Take one event's data, and say whether it was more than a keep-alive."""
+
+    @abstractmethod
+    def finish(self) -> Finish | None:
+        """How the answer ended, or None unless the server has said that it is whole."""
+
+    def keep(self, size: int) -> None:
+        """Account for data that is held here, where the kernel's limits cannot see it."""
+        self._kept += size
+        if self._kept > MAX_EVENT:
+            raise LLMError(f"The reply holds over {MAX_EVENT:,} characters.", code="too_large")
+
+    @staticmethod
+    def reason(raw: str, known: Mapping[str, FinishReason]) -> FinishReason:
+        if raw.lower() in known:
+            return known[raw.lower()]
+        raise LLMError(
+            f"The server ended the answer with {raw[:80]!r}, which does not say that it is whole.",
+            code="bad_response",
+        )
+
+
+def parse(payload: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    try:
+        return decoder.decode(payload)
+    except ValueError:
+        # Half of a surrogate pair is legal in JSON, and only the standard library takes it.
+        value: T = msgspec.convert(json.loads(payload.decode(errors="replace")), decoder.type)
+        return value
+
+
+def provider_state(protocol: str, value: Any) -> ProviderState:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return ProviderState(protocol, valid_unicode(text))

@@ -1,0 +1,86 @@
+"""What every protocol needs to write a request. The same input always gives the same bytes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from llmbay import LLMError, Message, ProviderState, Request, Tool, ToolCall, ToolResult
+
+T = TypeVar("T")
+Item = TypeVar("Item", Message, Tool)
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+
+def encoded(items: Iterable[Item], variant: Hashable, encode: Callable[[Item], T]) -> list[T]:
+    """`encode` of each item, remembered on it, since an agent sends its history at every step.
+
+    `variant` holds all else that the result depends on.
+    """
+    results = []
+    for item in items:
+        result = item.memo.get(variant)
+        if result is None:
+            result = item.memo[variant] = encode(item)
+        results.append(result)
+    return results
+
+
+def json_body(body: dict[str, Any], request: Request) -> bytes:
+    """`body` with `extra_body` laid over it. Objects are merged, and tools are added."""
+    for name, value in request.params.extra_body.items():
+        if name in ("model", "stream", "n") and value != body.get(name, 1):
+            raise LLMError(
+                f"extra_body cannot change {name!r}: a call streams one answer from the model "
+                "that it names. Remove it.",
+                code="invalid_request",
+            )
+        if isinstance(value, dict) and isinstance(body.get(name), dict):
+            value = body[name] | value
+        elif name == "tools" and isinstance(value, list):
+            value = [*body.get(name, ()), *value]
+        body[name] = value
+    return msgspec.json.encode(body)
+
+
+def split_system(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
+    """The leading system messages as one text, and the rest."""
+    count = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
+    return "\n\n".join([message.text for message in messages[:count]]), messages[count:]
+
+
+def own_state(state: ProviderState | None, protocol: str, is_maker: bool) -> Any:
+    """A block's state, if it is going back to the model and the protocol that made it."""
+    if state is None or not is_maker or state.protocol != protocol:
+        return None
+    return msgspec.json.decode(state.data)
+
+
+def call_id(original: str, short: bool = False) -> str:
+    """The id itself where every protocol takes it, else a hash. `short` is 9 alphanumerics."""
+    if (_SHORT_ID if short else _PORTABLE_ID).fullmatch(original):
+        return original
+    digest = hashlib.sha256(original.encode(errors="surrogatepass")).digest()
+    if short:
+        return re.sub("[^A-Za-z0-9]", "", base64.b64encode(digest).decode())[:9]
+    return f"call_{digest.hex()[:32]}"
+
+
+def object_arguments(call: ToolCall) -> str:
+    """The arguments as a JSON object even when the model wrote none, since servers parse them."""
+    try:
+        msgspec.json.decode(call.raw, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError):
+        return msgspec.json.encode({"invalid_json": call.raw}).decode()
+    return call.raw
+
+
+def result_text(result: ToolResult) -> str:
+    """For protocols with no error flag, where the text has to say it."""
+    return f"Error: {result.text}" if result.is_error else result.text

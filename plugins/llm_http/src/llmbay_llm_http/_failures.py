@@ -1,0 +1,187 @@
+"""Class a vendor's error by what it means, whatever its status and envelope."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from llmbay import Endpoint, ErrorCode, LLMError
+
+from ._settings import HttpRouteSettings
+
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-deepseek-request-id", "apim-request-id")
+
+# Phrases are looked for in the lower-cased error, with all of its fields.
+_DAILY = ("perday", "per day", "per-day")
+_THROTTLED = ("perminute", "per minute", "per min ", "#token-limit", "throttling.", "rate_limit")
+_QUOTA = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "spend_limit_",
+    "usage_limit_exceeded",
+    "credit balance is too low",
+    "api usage limits",
+    "insufficient balance",
+    "billing_error",
+    "arrearage",
+    "you exceeded your current quota",
+)
+_OVERFLOW = (
+    "context_length_exceeded",
+    "maximum context length",
+    "exceeds the context window",
+    "prompt is too long",
+    "prompt too long",
+    "exceed context limit",
+    "request_too_large",
+    "exceeds the maximum number of tokens",
+    "longer than the maximum model length",
+    "exceed_context_size_error",
+    "exceeds the available context size",
+    "exceeds the maximum allowed input length",
+    "reduce the length of the messages",
+    "range of input length should be",
+    "greater than the context length",
+)
+_FILTERED = ("content_filter", "content_policy_violation", "data_inspection_failed")
+_BAD_KEY = ("invalid_api_key", "api key not valid", "api_key_invalid")
+_STATUS_BY_TYPE = {  # for errors inside a stream, which have no status of their own
+    "invalid_request": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found": 404,
+    "timeout_error": 408,
+}
+_REMEDIES: dict[ErrorCode, str] = {
+    "auth": "Check the route's key.",
+    "quota": "Add credit, or use another key or route.",
+    "context_overflow": "Shorten the input, or lower max_tokens.",
+    "bad_response": "Redirects are not followed; correct base_url.",
+}
+
+
+class VendorError(Exception):
+    """Raised by a decoder with the payload of an error that came inside a 200 response."""
+
+
+def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: Any) -> LLMError:
+    """`body` is the bytes of an error, or its parsed JSON."""
+    text = body.decode(errors="replace") if isinstance(body, bytes) else json.dumps(body)
+    text = endpoint.key.redact(text) if endpoint.key else text
+    error = _unwrap(text)
+    message = excerpt(str(error.get("message") or error.get("detail") or text))
+    # The model's own failed output is no evidence of what went wrong.
+    evidence = str({k: v for k, v in error.items() if k != "failed_generation"}).lower()
+    settings = endpoint.route.settings
+    phrases = settings.overflow_phrases if isinstance(settings, HttpRouteSettings) else ()
+    meant = status if status >= 300 else _status_within(error, evidence)
+    code = _code(meant, evidence, [phrase.lower() for phrase in phrases])
+    hopeless = headers.get("x-should-retry") == "false" or _asks_more_than_the_limit(message)
+    how = f"HTTP {status}" if status >= 300 else "an error in its stream"
+    answered = f"Route {endpoint.route.name!r} answered with {how}"
+    remedy = _REMEDIES.get(code, "Check the model's name and base_url." if status == 404 else "")
+    return LLMError(
+        f"{answered}: {message.rstrip('.')}. {remedy}".strip(),
+        code,
+        status=meant,
+        retry_after=_retry_after(headers if status >= 300 else {}, text),
+        vendor_message=message,
+        retryable=False if hopeless else None,
+    )
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
+
+
+def excerpt(text: str) -> str:
+    """One short printable line; of a web page, its title."""
+    title = re.search(r"(?i)<title>([^<]+)", text[:4096]) if text.lstrip()[:1] == "<" else None
+    words = "".join(c if c.isprintable() else " " for c in (title[1] if title else text[:1000]))
+    return " ".join(words.split())[:600] or "(no message)"
+
+
+def _unwrap(text: str) -> dict[str, Any]:
+    try:
+        error = json.loads(text)
+    except (ValueError, RecursionError):
+        return {"message": text}
+    if isinstance(error, list) and error:
+        error = error[0]
+    while isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    if not isinstance(error, dict):
+        return {"message": error}
+    fields: dict[str, Any] = {"message": error.get("error")} | error
+    match fields:
+        case {"metadata": {"raw": str(raw)}}:  # a broker's wrapping of its upstream's error
+            return fields | _unwrap(raw) | {"metadata": None, "status_code": fields.get("code")}
+    return fields
+
+
+def _status_within(error: Mapping[str, Any], evidence: str) -> int | None:
+    for field in ("status_code", "code", "status"):
+        if re.fullmatch(r"[45]\d\d", str(error.get(field))):
+            return int(error[field])
+    return next((status for kind, status in _STATUS_BY_TYPE.items() if kind in evidence), None)
+
+
+def _code(status: int | None, evidence: str, more_overflow: Iterable[str]) -> ErrorCode:
+    def says(phrases: Iterable[str]) -> bool:
+        return any(phrase in evidence for phrase in phrases)
+
+    if status == 401 or says(_BAD_KEY):
+        return "auth"
+    if status == 402 or ((status == 429 or says(_THROTTLED)) and says(_DAILY)):
+        return "quota"
+    # Two vendors word a per-minute throttle as OpenAI words an empty account.
+    if says(_QUOTA) and not says(set(_THROTTLED) - {"rate_limit"}):
+        return "quota"
+    if status == 429 or (status in (None, 413) and says(_THROTTLED)):
+        return "rate_limit"
+    if says(_OVERFLOW) or says(more_overflow):
+        return "context_overflow"
+    if says(_FILTERED):
+        return "content_filter"
+    if "input is not supported" in evidence:  # llama.cpp says so with a 500
+        return "unsupported"
+    if status is None or status >= 500 or status == 409:
+        return "server"
+    if status < 400:
+        return "bad_response"
+    by_status: dict[int, ErrorCode] = {403: "auth", 408: "timeout", 413: "too_large"}
+    return by_status.get(status, "invalid_request")
+
+
+def _asks_more_than_the_limit(message: str) -> bool:
+    found = re.search(r"Limit:? (\d+).*Requested:? ~?(\d+)", message)
+    return found is not None and int(found[2]) > int(found[1])
+
+
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+    in_body = re.search(r'"retryDelay\\?": *\\?"([\d.]+)s', body)
+    hints = [
+        (headers.get("retry-after-ms"), 0.001),
+        (headers.get("x-ms-retry-after-ms"), 0.001),
+        (headers.get("retry-after"), 1),
+        (in_body and in_body[1], 1),
+    ]
+    for hint, unit in hints:
+        if hint and (amount := _amount(hint)) is not None and math.isfinite(amount):
+            return max(0.0, amount * unit)
+    return None
+
+
+def _amount(hint: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(hint)
+        return mktime_tz(date) - time.time() if date else float(hint)
+    except (ValueError, OverflowError):
+        return None

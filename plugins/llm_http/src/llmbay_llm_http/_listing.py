@@ -1,0 +1,51 @@
+"""Ask an endpoint for its models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+
+from llmbay import Endpoint, LLMError, ModelFacts
+
+from ._exchange import Exchange
+from ._sse import MAX_EVENT
+
+_MOST_PAGES = 1000
+
+
+async def list_models(
+    endpoint: Endpoint, path: str, after: str, headers: Mapping[str, str]
+) -> dict[str, ModelFacts]:
+    """GET every page of a model list. `after` is the parameter that names the last id seen."""
+    models: dict[str, ModelFacts] = {}
+    query = ""
+    for _ in range(_MOST_PAGES):
+        exchange = Exchange(endpoint)
+        try:
+            with exchange.guarded():
+                await exchange.open(
+                    path + query, {**headers, **endpoint.route.settings.extra_headers}, None
+                )
+                page = msgspec.json.decode(await exchange.read(MAX_EVENT))
+                found = {str(entry["id"]): _facts(entry) for entry in page["data"]}
+        finally:
+            await exchange.close(drain=False)
+        if not page.get("has_more"):
+            return models | found
+        if found.keys() <= models.keys():
+            break
+        models |= found
+        query = "?" + urlencode({after: page.get("last_id") or list(found)[-1]})
+    raise LLMError(f"The model list of {endpoint.route.origin} never ends.", code="bad_response")
+
+
+def _facts(entry: dict[str, Any]) -> ModelFacts:
+    entry = entry | (entry.get("meta") or {})
+    windows = ("context_window", "context_length", "max_model_len", "max_input_tokens", "n_ctx")
+    names = dict.fromkeys(windows, "context_window")
+    names |= dict.fromkeys(("max_output_tokens", "max_tokens"), "max_output")
+    sizes = {fact: size for name, fact in names.items() if type(size := entry.get(name)) is int}
+    return ModelFacts.model_validate({fact: size for fact, size in sizes.items() if size > 0})

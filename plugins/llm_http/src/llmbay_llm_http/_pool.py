@@ -1,0 +1,105 @@
+"""Connections, for one event loop. This is the only module that imports the HTTP stack.
+
+The transport is called without a client, so no redirect is followed and no cookie is kept.
+It is httpx on aiohttp, which takes a fraction of the CPU of httpx's own transport.
+"""
+
+from __future__ import annotations
+
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from functools import cache, lru_cache
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from llmbay import LLMError
+
+TRANSPORT_ERRORS = (httpx.TransportError, httpx.InvalidURL, aiohttp.ClientError, OSError)
+# Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
+_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=15)
+_parsed_url = lru_cache(maxsize=1024)(httpx.URL)
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._by_origin: dict[tuple[str, bytes], AiohttpTransport] = {}
+
+    async def send(
+        self, url: str, headers: Mapping[str, str], body: bytes | None, connect_timeout: float
+    ) -> httpx.Response:
+        target = _parsed_url(url)
+        origin = target.scheme, target.netloc
+        if origin not in self._by_origin:
+            self._by_origin[origin] = _transport(target)
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            target,
+            headers=headers,
+            content=body,
+            extensions={"timeout": {"connect": connect_timeout}},
+        )
+        return await self._by_origin[origin].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_origin.values():
+            await transport.aclose()
+
+
+def _transport(url: httpx.URL) -> AiohttpTransport:
+    proxy = _proxy_for(url)
+    if url.scheme == "https" or proxy:
+        tls = _trusting(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    else:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, and loading roots is slow
+    return AiohttpTransport(verify=tls, limits=_LIMITS, proxy=proxy)
+
+
+@cache
+def _trusting(cert_file: str | None, cert_dir: str | None) -> ssl.SSLContext:
+    """httpx reads the two variables itself; here they only tell contexts apart."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise LLMError(
+            f"The certificates in {cert_file or cert_dir} cannot be read: {error}. "
+            "Correct SSL_CERT_FILE or SSL_CERT_DIR.",
+            code="connection",
+            retryable=False,
+        ) from None
+
+
+def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or any(map(urllib.request.proxy_bypass, (url.netloc.decode(), url.host))):
+        return None
+    address = address if "://" in address else f"http://{address}"
+    if not address.startswith(("http://", "https://")):
+        raise LLMError(
+            f"The proxy for {url.scheme} is not an HTTP proxy, and no other kind works. "
+            f"Set {url.scheme.upper()}_PROXY to one, or add {url.host} to NO_PROXY.",
+            code="connection",
+            retryable=False,
+        )
+    return httpx.Proxy(address)
+
+
+def transport_failure(error: Exception, origin: str | None, answering: bool) -> LLMError:
+    if answering:
+        return LLMError(f"The connection to {origin} broke before the answer ended.", "truncated")
+    if isinstance(error, httpx.TimeoutException):
+        return LLMError(f"Connecting to {origin} took longer than timeouts.connect.", "timeout")
+    cause = error.__cause__ or error
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        return LLMError(
+            f"The certificate of {origin} is not trusted: {cause.certificate_error}. "
+            "For a private authority, set SSL_CERT_FILE to its certificate.",
+            code="connection",
+            retryable=False,
+        )
+    reason = " ".join((str(error) or type(error).__name__).split())[:300]
+    return LLMError(f"Could not reach {origin}: {reason}. Check base_url.", code="connection")
