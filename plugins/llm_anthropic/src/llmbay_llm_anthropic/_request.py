@@ -1,0 +1,122 @@
+"""Write a Messages request."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Raw
+from msgspec.json import encode
+
+from llmbay import Call, LLMError, Output, Params, Tool
+from llmbay_llm_http import StrictRules, encoded, json_body, split_system, strict_schema
+
+from ._history import turns
+from ._settings import AnthropicRoute
+from ._stream import PROTOCOL
+
+VERSION = "2026-10-21"
+_LAST_VERSION_WITH_SAMPLING = "2023-06-01"
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_RULES = StrictRules(optional_fields=True, recursion=False, bounds=())
+_LEAST_BUDGET = 1024
+_BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768, "max": 60_000}
+
+
+def encode_request(call: Call, unbound: bool) -> tuple[bytes, dict[str, str]]:
+    """The body and headers. With `unbound`, the server may drop thinking that no longer fits."""
+    request, params = call.request, call.request.params
+    system, messages = split_system(request.messages)
+    body: dict[str, Any] = {
+        "model": request.model_id,
+        "stream": True,
+        "max_tokens": params.max_tokens,
+        "temperature": params.temperature,
+        "top_p": params.top_p,
+        "stop_sequences": params.stop or None,
+        "seed": params.seed,
+        "cache_control": _cache_control(call),
+        **_thinking(call),
+    }
+    if request.output and call.facts.json_schema is not False:
+        if schema := _output_schema(request.output):
+            body.setdefault("output_config", {})["format"] = {
+                "type": "json_schema",
+                "schema": schema,
+            }
+        elif call.facts.json_schema:  # for any other model, the kernel has already asked in words
+            system = f"{system}\n\n{request.output.instruction}".lstrip()
+    if request.tools:
+        body |= {"tools": encoded(request.tools, PROTOCOL, _tool), "tool_choice": _choice(params)}
+    body |= {"system": system or None, "messages": turns(messages, request.model)}
+
+    samples = params.temperature is not None or params.top_p is not None
+    headers = {"anthropic-version": _LAST_VERSION_WITH_SAMPLING if samples else VERSION}
+    headers |= {name.lower(): value for name, value in params.extra_headers.items()}
+    if unbound:
+        binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        body["thinking"] = body.get("thinking", {"type": "adaptive"}) | binding
+        headers["anthropic-beta"] = f"{headers.get('anthropic-beta', '')},{_BINDING_BETA}".lstrip(
+            ","
+        )
+    return json_body({k: v for k, v in body.items() if v is not None}, request), headers
+
+
+def _cache_control(call: Call) -> dict[str, str] | None:
+    """Writing the cache costs extra, so a lone question, which nothing will follow, skips it."""
+    settings, request = call.route.settings, call.request
+    assert isinstance(settings, AnthropicRoute)
+    goes_on = request.tools or any(message.role == "assistant" for message in request.messages)
+    if settings.prompt_cache == "off" or not goes_on:
+        return None
+    return {"type": "ephemeral"} | ({"ttl": "1h"} if settings.prompt_cache == "1h" else {})
+
+
+def _thinking(call: Call) -> dict[str, Any]:
+    params, style = call.request.params, call.facts.plugin_key("thinking")
+    effort = params.reasoning_effort
+    if effort == "none":
+        return {"thinking": {"type": "between_tools" if style == "between_tools" else "disabled"}}
+    if effort and style == "budget":
+        budget = min(_BUDGETS.get(effort, _LEAST_BUDGET), (params.max_tokens or 0) * 3 // 4)
+        if (params.max_tokens or 0) <= _LEAST_BUDGET:
+            raise LLMError(
+                f"{call.request.model} needs over {_LEAST_BUDGET} tokens to think. "
+                "Raise max_tokens, or set reasoning_effort to none.",
+                code="unsupported",
+            )
+        return {"thinking": {"type": "enabled", "budget_tokens": max(budget, _LEAST_BUDGET)}}
+    # Unless it is asked to show its thinking, a model sends only the signature.
+    shown = {"thinking": {"type": "adaptive", "display": "summarized"}}
+    if effort:
+        return {**shown, "output_config": {"effort": effort}}
+    forced = params.tool_choice not in (None, "auto", "none")
+    return shown if call.facts.default_effort not in (None, "none") and not forced else {}
+
+
+def _tool(tool: Tool) -> Raw:
+    fields: dict[str, Any] = {"name": tool.name, "description": tool.description}
+    fields["input_schema"] = {"type": "object"} | tool.parameters
+    if tool.strict:
+        schema = strict_schema(tool.parameters, _RULES, f"tool {tool.name!r}")
+        fields |= {"input_schema": schema, "strict": True}
+    return Raw(encode(fields))
+
+
+def _choice(params: Params) -> dict[str, Any] | None:
+    name, one_at_a_time = params.tool_choice, params.parallel_tool_calls is False
+    if name is None and not one_at_a_time:
+        return None
+    kind = {None: "auto", "auto": "auto", "none": "none", "required": "any"}.get(name)
+    choice: dict[str, Any] = {"type": kind} if kind else {"type": "tool", "name": name}
+    return (
+        choice | {"disable_parallel_tool_use": True} if one_at_a_time and kind != "none" else choice
+    )
+
+
+def _output_schema(output: Output) -> Any:
+    if PROTOCOL not in output.memo:
+        try:
+            output.memo[PROTOCOL] = strict_schema(output.schema, _RULES, "output=")
+        except LLMError:
+            output.memo[PROTOCOL] = None
+    return output.memo[PROTOCOL]

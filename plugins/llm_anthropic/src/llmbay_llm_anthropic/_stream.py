@@ -1,0 +1,177 @@
+"""Read a Messages stream. Blocks are tracked by index, since some servers overlap them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any
+
+import msgspec
+
+from llmbay import (
+    BlockEnd,
+    Finish,
+    FinishReason,
+    LLMError,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
+from llmbay_llm_http import Decoder, VendorError, parse, provider_state
+
+PROTOCOL = "anthropic"
+UNBOUND = "llmbay_unbound"
+_REASONS: dict[str, FinishReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",  # a server-side tool is still at work: the answer is not whole
+    "refusal": "refusal",
+}
+
+
+class _Delta(msgspec.Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    signature: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: dict[str, Any] | None = None
+    message: Any = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Block(msgspec.Struct):
+    fields: dict[str, Any]
+    pieces: list[str] = []
+    """Of a signature, or of the input of a server-side tool."""
+    has_input: bool = False
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+_WHOLE = msgspec.json.Decoder(dict[str, Any])
+
+
+class MessagesDecoder(Decoder):
+    def __init__(self, unbound: bool) -> None:
+        super().__init__()
+        self._mark = {UNBOUND: True} if unbound else {}
+        self._open: dict[int, _Block] = {}
+        self._usage: dict[str, Any] = {}
+        self._model: str | None = None
+        self._reason: str | None = None
+        self._begun = False
+
+    def feed(self, payload: bytes) -> bool:
+        if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
+            return False
+        event = parse(payload, _EVENTS)
+        if event.type == "content_block_delta" and event.delta:
+            self._add(event.index, event.delta)
+        elif event.type == "content_block_start" and event.content_block:
+            self.keep(len(payload))
+            self._start(event.index, event.content_block)
+        elif event.type == "content_block_stop":
+            self._stop(event.index)
+        elif event.type == "message_start":
+            self._begin(event.message)
+        elif event.type == "message_delta":
+            self._note(event.delta.stop_reason if event.delta else None, event.usage)
+        elif event.type == "message_stop":
+            self._end()
+        elif event.type == "message":  # the server ignored `stream`
+            self._begin(parse(payload, _WHOLE))
+            self._end()
+        elif event.error or event.type == "error":
+            raise VendorError(payload)
+        else:
+            return False
+        return True
+
+    def _begin(self, message: dict[str, Any]) -> None:
+        if self._begun:
+            raise LLMError("The server began the answer a second time.", code="truncated")
+        self._model = message.get("model")
+        for index, fields in enumerate(message.get("content") or (), 1):
+            self._start(-index, fields)
+            self._stop(-index)
+        self._note(message.get("stop_reason"), message.get("usage"))
+
+    def _start(self, index: int, fields: dict[str, Any]) -> None:
+        self._open[index], self._begun = _Block(fields), True
+        if fields["type"] == "tool_use":
+            self.events.append(ToolCallDelta(index, "", fields.get("id"), fields.get("name")))
+        elif fields["type"] in ("text", "thinking"):
+            self._add(index, _Delta(fields.get("text"), fields.get("thinking")))
+
+    def _add(self, index: int, delta: _Delta) -> None:
+        if delta.text:
+            self.events.append(TextDelta(delta.text))
+        elif delta.thinking:
+            self.events.append(ReasoningDelta(delta.thinking))
+        elif piece := delta.partial_json or delta.signature:
+            block = self._open[index]
+            if block.fields["type"] == "tool_use":
+                block.has_input = True
+                self.events.append(ToolCallDelta(index, piece))
+            else:
+                self.keep(len(piece))
+                block.pieces.append(piece)
+
+    def _stop(self, index: int) -> None:
+        if (block := self._open.pop(index, None)) is None:
+            return
+        fields, kind, joined = block.fields, block.fields["type"], "".join(block.pieces)
+        if kind == "tool_use":
+            if fields.get("input") and not block.has_input:
+                self.events.append(ToolCallDelta(index, json.dumps(fields["input"])))
+        elif kind == "text":
+            self.events.append(BlockEnd("text"))
+        elif kind == "thinking":
+            # Thinking with no signature would be refused, so it keeps no state and stays behind.
+            signature = joined or fields.get("signature")
+            signed = {"type": kind, "signature": signature} | self._mark
+            self.events.append(
+                BlockEnd("reasoning", provider_state(PROTOCOL, signed) if signature else None)
+            )
+        elif kind == "redacted_thinking":
+            self.events.append(BlockEnd("reasoning", provider_state(PROTOCOL, fields | self._mark)))
+        else:
+            with contextlib.suppress(ValueError):  # cut by the token limit, which the reason says
+                whole = fields | {"input": json.loads(joined)} if joined else fields
+                self.events.append(BlockEnd("opaque", provider_state(PROTOCOL, whole)))
+
+    def _note(self, reason: str | None, usage: dict[str, Any] | None) -> None:
+        if reason == "schema_enforcement_failed":
+            raise LLMError("The server could not hold the model to the schema.", "invalid_output")
+        self._reason = reason or self._reason
+        self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+
+    def _end(self) -> None:
+        for index in list(self._open):
+            self._stop(index)
+        self.ended = True
+
+    def finish(self) -> Finish | None:
+        if not (self.ended and self._reason):
+            return None
+        return Finish(
+            self.reason(self._reason, _REASONS), _usage(self._usage), self._reason, self._model
+        )
+
+
+def _usage(counts: dict[str, Any]) -> Usage | None:
+    if not {"input_tokens", "output_tokens"} <= counts.keys():
+        return None
+    read, written = (counts.get(f"cache_{kind}_input_tokens", 0) for kind in ("read", "creation"))
+    return Usage(counts["input_tokens"] + read + written, counts["output_tokens"], read, written)

@@ -1,0 +1,73 @@
+"""The `deepseek` section and route: Chat Completions with thinking."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+
+from pydantic import Field
+
+from llmbay import Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
+from llmbay_llm_http import (
+    ChatDialect,
+    HttpRouteSettings,
+    list_models,
+    own_route,
+    stream_chat,
+    with_urls,
+)
+
+__all__ = ["DeepSeek", "DeepSeekRoute", "DeepSeekSettings"]
+
+_DIALECT = ChatDialect.model_construct(
+    effort_field="thinking",
+    reasoning_field="reasoning_content",
+    reasoning_filler="",
+    empty_content="",
+)
+_EVERY_MODEL = ModelFacts.model_construct(json_schema=False, json_mode=True)
+_PRO = ModelFacts.model_construct(
+    context_window=1_000_000,
+    max_output=393_216,
+    tools=True,
+    images=False,
+    default_effort="high",
+    efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
+    # The server refuses the first, and ignores or clamps the others without saying so.
+    refuses_while_reasoning=("forced_tool_choice", "temperature", "top_p"),
+)
+_MODELS = {"deepseek-flash": _PRO.model_copy(update={"images": True}), "deepseek-v4-pro": _PRO}
+
+
+class DeepSeekRoute(HttpRouteSettings):
+    dialect: ChatDialect | None = None
+
+
+class DeepSeekSettings(DeepSeekRoute):
+    routes: dict[str, DeepSeekRoute] = Field(default_factory=dict)
+
+
+class DeepSeek:
+    @hookimpl
+    def llmbay_settings(self) -> Section:
+        return Section("deepseek", DeepSeekSettings)
+
+    @hookimpl
+    def llmbay_routes(self, settings: DeepSeekSettings) -> list[Route]:
+        own = own_route(settings, "DEEPSEEK", "https://api.deepseek.com")
+        further = [_route(name, given) for name, given in settings.routes.items()]
+        return with_urls(_route("deepseek", own, "deepseek-flash"), further)
+
+    @hookimpl
+    def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
+        settings = call.route.settings
+        assert isinstance(settings, DeepSeekRoute)
+        return stream_chat(call, settings.dialect or _DIALECT)
+
+    @hookimpl
+    async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
+        return await list_models(endpoint, "/models", "after", {})
+
+
+def _route(name: str, settings: DeepSeekRoute, suggested_model: str | None = None) -> Route:
+    settings = settings.model_copy(update={"dialect": _DIALECT.updated(settings.dialect)})
+    return Route(name, settings, _MODELS, _EVERY_MODEL, suggested_model=suggested_model)

@@ -1,0 +1,89 @@
+"""The section's routes, and the choice of protocol for each."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from llmbay import Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
+from llmbay_llm_http import (
+    ChatDialect,
+    HttpRouteSettings,
+    list_models,
+    own_route,
+    stream_chat,
+    with_urls,
+)
+
+from . import _models
+from ._presets import PRESETS
+from ._responses_request import stream_responses
+
+_PLAIN_DIALECT = ChatDialect.model_construct()
+_OPENAI_DIALECT = ChatDialect.model_construct(max_tokens_field="max_completion_tokens")
+_ANY_ON_CHAT = ModelFacts.model_construct()
+_ANY_ON_RESPONSES = ModelFacts.model_construct(refuses=("stop", "seed"))
+
+
+class OpenAIRoute(HttpRouteSettings):
+    api: Literal["chat", "responses"] | None = None
+    preset: str | None = Field(default=None, json_schema_extra={"enum": [*PRESETS]})
+    dialect: ChatDialect | None = None
+
+    @field_validator("preset")
+    @classmethod
+    def _known(cls, name: str | None) -> str:
+        if name is None or name.lower() not in PRESETS:
+            raise ValueError(f"expected one of {', '.join(PRESETS)}")
+        return name.lower()
+
+
+class OpenAISettings(OpenAIRoute):
+    routes: dict[str, OpenAIRoute] = Field(default_factory=dict)
+
+
+class OpenAI:
+    @hookimpl
+    def llmbay_settings(self) -> Section:
+        return Section("openai", OpenAISettings)
+
+    @hookimpl
+    def llmbay_routes(self, settings: OpenAISettings) -> list[Route]:
+        further = [_route(name, given) for name, given in settings.routes.items()]
+        if settings.preset:
+            return with_urls(_route("openai", settings), further)
+        dialect = _OPENAI_DIALECT.updated(settings.dialect)
+        own = own_route(settings, "OPENAI", "https://api.openai.com/v1")
+        own = own.model_copy(update={"api": settings.api or "responses", "dialect": dialect})
+        return with_urls(_route("openai", own, _models.SUGGESTED), further)
+
+    @hookimpl
+    def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
+        settings = call.route.settings
+        assert isinstance(settings, OpenAIRoute)
+        if settings.api == "responses":
+            return stream_responses(call)
+        # OpenAI's own models refuse `max_tokens`, through whichever gateway they are reached.
+        usual = _OPENAI_DIALECT if call.request.model_id in call.route.models else _PLAIN_DIALECT
+        return stream_chat(call, usual.updated(settings.dialect))
+
+    @hookimpl
+    async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
+        return await list_models(endpoint, "/models", "after", {})
+
+
+def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) -> Route:
+    responses = given.api == "responses"
+    models = _models.ON_RESPONSES if responses else _models.ON_CHAT
+    every_model = _ANY_ON_RESPONSES if responses else _ANY_ON_CHAT
+    if given.preset is None:
+        return Route(name, given, models, every_model, suggested_model=suggested_model)
+    preset: dict[str, Any] = dict(PRESETS[given.preset])
+    key_optional = preset.pop("key_optional", False) and given.api_key_env is None
+    limits_on_chat = ModelFacts.model_validate(preset.pop("every_model", {}))
+    defaults = OpenAIRoute.model_validate(preset)
+    dialect = (defaults.dialect or _PLAIN_DIALECT).updated(given.dialect)
+    settings = defaults.updated(given).model_copy(update={"dialect": dialect})
+    return Route(name, settings, models, every_model if responses else limits_on_chat, key_optional)

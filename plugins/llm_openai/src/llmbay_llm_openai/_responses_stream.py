@@ -1,0 +1,221 @@
+"""Read a Responses stream. Each finished item is held against the deltas that led to it."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import msgspec
+
+from llmbay import (
+    BlockEnd,
+    Finish,
+    FinishReason,
+    LLMError,
+    ProviderState,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+    valid_unicode,
+)
+from llmbay_llm_http import Decoder, VendorError, parse, provider_state
+
+PROTOCOL = "responses"
+_ITEM_BY_DELTA = {
+    "response.output_text.delta": "message",
+    "response.refusal.delta": "message",
+    "response.function_call_arguments.delta": "function_call",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.reasoning_text.delta": "reasoning",
+}
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    sequence_number: int | None = None
+    output_index: int | None = None
+    item_id: str | None = None
+    delta: Any = None
+    item: dict[str, Any] | None = None
+    error: Any = None
+    output: Any = None
+
+
+class _Response(msgspec.Struct):
+    status: str | None = None
+    model: str | None = None
+    output: list[dict[str, Any]] | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+    incomplete_details: dict[str, Any] | None = None
+
+
+class _Ending(msgspec.Struct):
+    response: _Response
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+_ENDING = msgspec.json.Decoder(_Ending)
+_RESPONSE = msgspec.json.Decoder(_Response)
+
+
+class _Item:
+    def __init__(self, kind: str, number: int) -> None:
+        self.kind, self.number = kind, number
+        self.streamed = io.StringIO()
+        self.done = False
+
+
+class ResponsesDecoder(Decoder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[_Item] = []
+        self._by_key: dict[int | str | None, _Item] = {}
+        self._sequence = 0
+        self._refused = self._item_was_cut = False
+        self._finish: Finish | None = None
+
+    def feed(self, payload: bytes) -> bool:
+        if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
+            return False
+        event = parse(payload, _EVENTS)
+        if event.sequence_number:
+            if event.sequence_number <= self._sequence and event.type not in (*_ENDINGS, "error"):
+                return False
+            self._sequence = event.sequence_number
+        if kind := _ITEM_BY_DELTA.get(event.type):
+            self._emit(self._item(kind, event.output_index, event.item_id), event.delta)
+            self._refused |= event.type == "response.refusal.delta"
+        elif event.type == "response.output_item.added" and event.item:
+            self._open(event.item, event.output_index)
+        elif event.type == "response.output_item.done" and event.item:
+            self._close(event.item, event.output_index)
+        elif event.type in _ENDINGS:
+            self._end(parse(payload, _ENDING).response, event.type.removeprefix("response."))
+        elif event.output is not None and not event.type:  # the server ignored `stream`
+            response = parse(payload, _RESPONSE)
+            self._end(response, response.status or "")
+        elif event.type == "error" or (event.error and not event.type):
+            raise VendorError(payload)
+        elif event.type == "response.reasoning_summary_part.added":
+            item = self._item("reasoning", event.output_index, event.item_id)
+            self._emit(item, "\n\n" if item.streamed.tell() else "")
+        return event.type.startswith("response.") and event.type != "response.in_progress"
+
+    def _item(self, kind: str, index: int | None, item_id: str | None, new: bool = False) -> _Item:
+        """Servers leave out the index, or change the id from one event to the next."""
+        item = self._by_key.get(index if index is not None else item_id)
+        if item is None and index is None and not new:
+            item = next((i for i in reversed(self._items) if i.kind == kind and not i.done), None)
+        if item is None or item.kind != kind:
+            item = _Item(kind, len(self._items))
+            self._items.append(item)
+            self._by_key |= {key: item for key in (index, item_id) if key is not None}
+            self.keep(1024)
+        return item
+
+    def _emit(self, item: _Item, text: str) -> None:
+        if not text:
+            return
+        item.streamed.write(text)
+        if item.kind == "message":
+            self.events.append(TextDelta(text))
+        elif item.kind == "reasoning":
+            self.events.append(ReasoningDelta(text))
+        else:
+            self.events.append(ToolCallDelta(item.number, text))
+
+    def _open(self, fields: dict[str, Any], index: int | None) -> None:
+        item = self._item(
+            fields["type"], index, fields.get("id") or fields.get("call_id"), new=True
+        )
+        if item.kind == "function_call":
+            self.events.append(
+                ToolCallDelta(item.number, "", fields.get("call_id"), fields.get("name"))
+            )
+
+    def _close(self, fields: dict[str, Any], index: int | None) -> None:
+        item = self._item(fields["type"], index, fields.get("id") or fields.get("call_id"))
+        if item.done:
+            return
+        item.done = True
+        parts = fields.get("content") or []
+        if item.kind == "message":
+            self._refused |= any(part.get("type") == "refusal" for part in parts)
+            self._complete(item, "".join(p.get("text") or p.get("refusal") or "" for p in parts))
+            self.events.append(BlockEnd("text", _state(fields, "id", "phase")))
+        elif item.kind == "function_call":
+            self._complete(item, fields.get("arguments") or "")
+            named = fields.get("call_id"), fields.get("name")
+            self.events.append(ToolCallDelta(item.number, "", *named, _state(fields, "id")))
+        elif item.kind == "reasoning":
+            if not item.streamed.tell():
+                texts = [part.get("text", "") for part in fields.get("summary") or parts]
+                self._emit(item, "\n\n".join(texts))
+            # With neither, the item would refer to something that the server has not stored.
+            replayable = fields.get("encrypted_content") or parts
+            kept = ("type", "id", "summary", "content", "encrypted_content") if replayable else ()
+            self.events.append(BlockEnd("reasoning", _state({"summary": []} | fields, *kept)))
+        else:
+            self.events.append(BlockEnd("opaque", provider_state(PROTOCOL, fields)))
+        if item.kind in ("message", "function_call"):
+            self._item_was_cut |= fields.get("status") == "incomplete"
+        item.streamed = io.StringIO()
+
+    def _complete(self, item: _Item, whole: str) -> None:
+        streamed, whole = valid_unicode(item.streamed.getvalue()), valid_unicode(whole)
+        if whole.startswith(streamed):
+            self._emit(item, whole[len(streamed) :])
+        elif whole and whole.strip() != streamed.strip() and not _same_json(whole, streamed):
+            raise LLMError("Part of the answer was lost or repeated on the way.", code="truncated")
+
+    def _end(self, response: _Response, status: str) -> None:
+        status = response.status if response.status in ("incomplete", "failed") else status
+        if response.error or status not in ("completed", "incomplete"):
+            raise VendorError(response.error or {"message": f"the response is {status}"})
+        self._close_the_rest(response.output or [])
+        raw = str((response.incomplete_details or {}).get("reason") or status)
+        reason: FinishReason = "refusal" if self._refused else "stop"
+        if status == "incomplete" or self._item_was_cut:
+            reason = "content_filter" if raw == "content_filter" else "length"
+        self._finish, self.ended = Finish(reason, _usage(response.usage), raw, response.model), True
+
+    def _close_the_rest(self, output: list[dict[str, Any]]) -> None:
+        """Close the items that had no `done` event. Of each kind, the n-th is the n-th seen."""
+        seen: dict[str, list[_Item]] = {}
+        for item in reversed(self._items):
+            seen.setdefault(item.kind, []).append(item)
+        for position, fields in enumerate(output, 1):
+            if earlier := seen.get(fields["type"]):
+                self._by_key[-position] = earlier.pop()
+            self._close(fields, -position)
+
+    def finish(self) -> Finish | None:
+        return self._finish
+
+
+def _same_json(one: str, other: str) -> bool:
+    try:
+        return bool(msgspec.json.decode(one) == msgspec.json.decode(other))
+    except msgspec.DecodeError:
+        return False
+
+
+def _state(fields: dict[str, Any], *names: str) -> ProviderState | None:
+    kept = {name: fields[name] for name in names if fields.get(name) is not None}
+    return provider_state(PROTOCOL, kept) if kept else None
+
+
+def _usage(counts: dict[str, Any] | None) -> Usage | None:
+    if not counts or None in (counts.get("input_tokens"), counts.get("output_tokens")):
+        return None
+    inputs = counts.get("input_tokens_details") or {}
+    return Usage(
+        counts["input_tokens"],
+        counts["output_tokens"],
+        inputs.get("cached_tokens") or 0,
+        inputs.get("cache_write_tokens") or 0,
+        (counts.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+    )
