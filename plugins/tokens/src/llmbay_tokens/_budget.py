@@ -1,0 +1,79 @@
+"""Divide a model's window between input, output and a margin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from llmbay import LLMError, Request, Route
+
+_MOST_RESERVED = 32_768  # tokens of output, where nobody asked for a figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    """Pass it in `context=[...]` to have that call fitted to the model that gets it."""
+
+    scale: float = 1
+    """Below 1, fit to this share of the budget or of the present size, whichever is less."""
+    budget: int | None = None
+    """The most input tokens, where that is to be less than the window allows."""
+    summarize: bool = False
+    """Have the model summarise the turns that would be dropped."""
+    shorten_system: bool = False
+    """As a last resort, shorten the system prompt."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.scale <= 1:
+            raise LLMError("scale must be above 0 and at most 1.", code="invalid_request")
+        if self.budget is not None and self.budget < 1:
+            raise LLMError("budget must be a positive number of tokens.", code="invalid_request")
+
+
+@dataclass(frozen=True)
+class Window:
+    size: int | None
+    max_input: int | None
+    max_tokens: int | None
+    """What would be sent."""
+    reserved: int
+    """What is kept free for output."""
+
+    @classmethod
+    def of(cls, request: Request, route: Route, model_id: str, shown: int | None = None) -> Window:
+        """`shown` is the window that the server itself has named."""
+        facts = route.facts(model_id)
+        size = least(facts.context_window, shown)
+        wanted = route.params(model_id, request.params).max_tokens
+        # Nobody chose a max_tokens that merely repeats the model's limit, and reserving that
+        # would waste much of the window, or all of it.
+        asked = request.pinned is None and request.params.max_tokens
+        if wanted and (asked or wanted != facts.max_output or size is None):
+            reserved = wanted
+        elif wanted and size and wanted <= size // 2:
+            reserved = min(wanted, _MOST_RESERVED)
+        else:
+            reserved = min((size or 0) // 4, _MOST_RESERVED)
+        return cls(size, facts.max_input, wanted, reserved)
+
+    def room(self, margin: float) -> int | None:
+        """The most input tokens, or None if nobody knows."""
+        return least(
+            self.size and int(self.size * (1 - margin)) - self.reserved,
+            self.max_input and int(self.max_input * (1 - margin)),
+        )
+
+    def max_tokens_after(self, input_tokens: int) -> int | None:
+        """Many servers refuse a request whose input and max_tokens together pass the window."""
+        if self.size is None or self.max_tokens is None:
+            return self.max_tokens
+        surely_free = self.size * 9 // 10 - 2 * input_tokens  # even if the count is far too low
+        return min(self.max_tokens, max(self.reserved, surely_free))
+
+
+def input_room(request: Request, route: Route, model_id: str) -> int | None:
+    """How many input tokens the model takes beside this request's output, if that is known."""
+    return Window.of(request, route, model_id).room(margin=0)
+
+
+def least(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)

@@ -1,0 +1,201 @@
+"""Add up a request: its messages, tools and framing. What is derived stays on the message."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from llmbay import (
+    Block,
+    Message,
+    Opaque,
+    Reasoning,
+    Request,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
+
+from ._guess import media_tokens, text_tokens
+
+_STATE_CHARACTERS_PER_TOKEN = 5  # encrypted text in base64
+_MOST_REMEMBERED_TEXTS = 200_000
+
+
+@dataclass(frozen=True)
+class Count:
+    tokens: int
+    exact: bool
+    tokenizer: str
+    """The vocabulary that was used, or `estimate`."""
+    reason: str | None = None
+    """Why it is not exact."""
+
+    def __int__(self) -> int:
+        return self.tokens
+
+    def __str__(self) -> str:
+        how = f"exact, {self.tokenizer}" if self.exact else f"estimate: {self.reason}"
+        return f"{self.tokens:,} tokens ({how})"
+
+
+class Counter(ABC):
+    """Sizes that add up, so that `fit` can tell what a cut saves without counting again."""
+
+    name: str
+    per_message: int
+    per_call: int
+    per_result: int
+
+    @abstractmethod
+    def text(self, text: str) -> int: ...
+
+    @abstractmethod
+    def preamble(self, tools: Sequence[Tool]) -> int:
+        """What a request takes besides its messages."""
+
+    @abstractmethod
+    def doubt(self, request: Request) -> str | None:
+        """Why `total` may differ from the server's figure."""
+
+    @cached_property
+    def key(self) -> object:
+        """Stands for this counter in a memo, without keeping a vocabulary alive."""
+        return object()
+
+    def total(self, request: Request) -> int:
+        return self.overhead(request) + sum(self.sizes(request.messages))
+
+    def overhead(self, request: Request) -> int:
+        return self.preamble(request.tools) + self.schema(request)
+
+    def schema(self, request: Request) -> int:
+        if request.output is None:
+            return 0
+        if request.pinned and not request.pinned.facts(request.model_id).json_schema:
+            return 0  # the kernel has put it among the messages
+        return self.text(request.output.instruction)
+
+    def sizes(self, messages: Iterable[Message]) -> list[int]:
+        key = self.key
+        return [message.memo.get(key) or self.message(message) for message in messages]
+
+    def message(self, message: Message) -> int:
+        size = message.memo[self.key] = self.per_message + sum(map(self.block, message.blocks))
+        return size
+
+    def block(self, block: Block) -> int:
+        match block:
+            case Text():
+                return self.text(block.text)
+            case Reasoning() | Opaque():
+                # What goes back may be the whole thought, encrypted, beside a mere summary.
+                hidden = len(block.state.data) // _STATE_CHARACTERS_PER_TOKEN if block.state else 0
+                return max(hidden, self.text(block.text) if isinstance(block, Reasoning) else 0)
+            case ToolCall():
+                return self.per_call + self.text(block.name) + self.text(block.raw)
+            case ToolResult():
+                return self.per_result + sum(map(self.block, block.content))
+        return media_tokens(block)
+
+    def tools(self, tools: Iterable[Tool]) -> int:
+        total = 0
+        for tool in tools:
+            if self.key not in tool.memo:
+                tool.memo[self.key] = self.text(self.declaration(tool))
+            total += tool.memo[self.key]
+        return total
+
+    def declaration(self, tool: Tool) -> str:
+        return msgspec.json.format(msgspec.json.encode(as_function(tool)), indent=0).decode()
+
+
+class Vocabulary(Counter):
+    """A counter with a real tokenizer, which never reads one text twice."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._seen: dict[tuple[int, int], int] = {}
+
+    @abstractmethod
+    def encode(self, text: str) -> int: ...
+
+    def text(self, text: str) -> int:
+        key = hash(text), len(text)
+        if (size := self._seen.get(key)) is None:
+            if len(self._seen) >= _MOST_REMEMBERED_TEXTS:
+                self._seen.clear()
+            size = self._seen[key] = self.encode(text)
+        return size
+
+
+class Estimate(Counter):
+    name = "estimate"
+    per_message, per_call, per_result = 6, 20, 10
+
+    def __init__(self, allowance: float, tool_instructions: int) -> None:
+        self._allowance, self._tool_instructions = allowance, tool_instructions
+
+    def text(self, text: str) -> int:
+        return math.ceil(text_tokens(text) * self._allowance)
+
+    def preamble(self, tools: Sequence[Tool]) -> int:
+        return 4 + (self._tool_instructions + self.tools(tools) if tools else 0)
+
+    def doubt(self, request: Request) -> str:
+        return "no vocabulary was used"
+
+
+_FAMILIES = {
+    # Claude's vocabulary is not published, and is finer than those that the weights come from.
+    "claude": Estimate(1.25, tool_instructions=550),
+    "deepseek": Estimate(1, tool_instructions=300),
+}
+_ANY_OTHER = Estimate(1, tool_instructions=80)
+
+
+def estimator(model_id: str) -> Estimate:
+    name = model_id.lower()
+    return next((found for family, found in _FAMILIES.items() if family in name), _ANY_OTHER)
+
+
+def estimate(request: Request) -> int:
+    """A request's input tokens, on the high side. It is cheap, and never loads a vocabulary."""
+    return estimator(request.model_id).total(request)
+
+
+def as_function(tool: Tool) -> dict[str, Any]:
+    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": described}
+
+
+def kinds(messages: Iterable[Message]) -> set[type]:
+    """The classes of the blocks in a history, those inside tool results included."""
+    found: set[type] = set()
+    for message in messages:
+        if (held := message.memo.get(kinds)) is None:
+            inner = [b for r in message.blocks if isinstance(r, ToolResult) for b in r.content]
+            held = message.memo[kinds] = set(map(type, (*message.blocks, *inner)))
+        found |= held
+    return found
+
+
+def beyond_plain_text(request: Request) -> str | None:
+    """What in the request each server lays out in its own way, if anything."""
+    found = kinds(request.messages)
+    if request.tools or request.output or ToolCall in found:
+        return "servers differ in how they lay out tools and schemas"
+    if found & {Reasoning, Opaque}:
+        return "servers differ in how much reasoning they replay"
+    if found - {Text}:
+        return "images and documents are estimated"
+    if request.messages[-1].role != "user" or any(len(m.blocks) != 1 for m in request.messages):
+        return "servers differ in how they lay out an unfinished answer or a message in parts"
+    return None

@@ -1,0 +1,31 @@
+"""The `tokens` section, and the keys that this plugin adds to every model."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, StringConstraints
+
+from llmbay import Section, Settings
+
+
+class TokenSettings(Settings):
+    fit: bool | Literal["summarize"] = False
+    """Fit plain calls too."""
+    margin: float = Field(default=0.05, ge=0, le=0.5)
+    """The share of the window that fitting leaves free, for counts that come out low."""
+    download_timeout: float = Field(default=10, ge=0, le=3600)
+    """Seconds to wait for a vocabulary before answering with an estimate."""
+
+
+class Price(Settings):
+    """US dollars for a million tokens. Cached tokens without a price cost the same as input."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+TokenizerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+SECTION = Section("tokens", TokenSettings, model_keys={"tokenizer": TokenizerName, "price": Price})

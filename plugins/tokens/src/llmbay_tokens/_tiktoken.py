@@ -1,0 +1,86 @@
+"""OpenAI's vocabularies, and the layout in which its models read a request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from llmbay import Request, Tool
+
+from ._counter import Vocabulary, beyond_plain_text
+
+ENCODING_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
+_KNOWN_LAYOUT = re.compile(r"(openai[/.])?(gpt-[345]|o\d)")
+_ONE_TOKEN_SHORTER = re.compile(r"(openai[/.])?(gpt-5|o\d)")
+# tiktoken's pattern overflows its stack on a long run without a break, and is slow before that.
+_LONGEST_RUN = 10_000
+_LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN}}}|(?<!\s)\s{{{_LONGEST_RUN}}}")
+
+
+def encoding_for(model_id: str) -> str | None:
+    """Decided here, because asking tiktoken would import it for every model."""
+    name = re.sub(r"^(openai[/.]|ft:)", "", model_id)
+    if re.match(r"gpt-(3\.5|4($|[-:]))", name):
+        return "cl100k_base"
+    return "o200k_base" if re.match(r"(chat)?gpt-(\d|oss)|o\d($|-)", name) else None
+
+
+class Tiktoken(Vocabulary):
+    per_message, per_call, per_result = 4, 8, 6
+
+    def __init__(self, name: str) -> None:
+        import tiktoken
+
+        super().__init__(name)
+        if name not in tiktoken.list_encoding_names():
+            raise LookupError(f"tiktoken has only {', '.join(tiktoken.list_encoding_names())}")
+        self._encoding = tiktoken.get_encoding(name)
+
+    def encode(self, text: str) -> int:
+        step = _LONGEST_RUN if len(text) > _LONGEST_RUN and _LONG_RUN.search(text) else len(text)
+        pieces = (text[start : start + step] for start in range(0, len(text), step or 1))
+        return sum(len(self._encoding.encode_ordinary(piece)) for piece in pieces)
+
+    def total(self, request: Request) -> int:
+        return super().total(request) - bool(_ONE_TOKEN_SHORTER.match(request.model_id))
+
+    def preamble(self, tools: Sequence[Tool]) -> int:
+        return 3 + (20 + self.tools(tools) if tools else 0)
+
+    def declaration(self, tool: Tool) -> str:
+        """These models read a tool as a TypeScript type, which is far shorter than its JSON."""
+        takes = f"_: {_type(tool.parameters)}" if tool.parameters.get("properties") else ""
+        shared = "".join(map(_type, tool.parameters.get("$defs", {}).values()))
+        return f"{_comment(tool.description)}type {tool.name} = ({takes}) => any;\n\n{shared}"
+
+    def doubt(self, request: Request) -> str | None:
+        if encoding_for(request.model_id) != self.name or not _KNOWN_LAYOUT.match(request.model_id):
+            return f"{self.name} and OpenAI's framing stand in for this model's own"
+        return beyond_plain_text(request)
+
+
+def _comment(text: object) -> str:
+    return f"// {text}\n" if text else ""
+
+
+def _type(schema: Any) -> str:
+    match schema:
+        case {"enum": list(values)}:
+            return " | ".join(msgspec.json.encode(value).decode() for value in values)
+        case {"anyOf": list(options)} | {"oneOf": list(options)} | {"allOf": list(options)}:
+            return " | ".join(map(_type, options))
+        case {"properties": dict(properties)}:
+            fields = [
+                _comment(isinstance(field, dict) and field.get("description"))
+                + f"{name}{'' if name in schema.get('required', ()) else '?'}: {_type(field)},\n"
+                for name, field in properties.items()
+            ]
+            return "{\n" + "".join(fields) + "}"
+        case {"items": items}:
+            return f"{_type(items)}[]"
+        case {"type": kind} | {"$ref": kind}:
+            return str(kind)
+    return "any"

@@ -1,0 +1,99 @@
+"""Load each vocabulary once, on a thread of its own, so that no caller hangs on a download."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import threading
+import time
+from pathlib import Path
+
+from llmbay import LLMError
+
+from ._counter import Vocabulary
+from ._hugging_face import HuggingFace, download
+from ._tiktoken import ENCODING_NAME, Tiktoken
+
+_RETRY_AFTER = 300  # seconds
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)")
+
+
+class Unavailable(Exception):
+    """The vocabulary cannot be had just now, through no fault of the settings."""
+
+
+class _Loading(threading.Thread):
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, daemon=True)
+        self.began = time.monotonic()
+        self.outcome: Vocabulary | Exception | None = None
+
+    def run(self) -> None:
+        try:
+            if ENCODING_NAME.fullmatch(self.name):
+                self.outcome = Tiktoken(self.name)
+            else:
+                self.outcome = HuggingFace(self.name, download(self.name))
+        except Exception as error:
+            self.outcome = error
+
+
+class Vocabularies:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._loading: dict[str, _Loading] = {}
+        self._ready: dict[str, Vocabulary] = {}
+
+    def loaded(self, name: str) -> Vocabulary | None:
+        return self._ready.get(name)
+
+    def get(self, name: str, patience: float) -> Vocabulary:
+        """Raises `LLMError` for a name that can never work, and otherwise `Unavailable`."""
+        if name not in self._ready:
+            is_encoding = ENCODING_NAME.fullmatch(name)
+            needed = ["tiktoken"] if is_encoding else ["tokenizers", "huggingface_hub", "jinja2"]
+            if not all(map(importlib.util.find_spec, needed)):
+                raise LLMError(
+                    f"The tokenizer {name} needs an extra: pip install 'llmbay[tokenizers]'",
+                    code="unsupported",
+                )
+            remote = is_encoding or (_REPOSITORY.fullmatch(name) and not Path(name).exists())
+            self._ready[name] = self._fetch(name, patience) if remote else _read(name)
+        return self._ready[name]
+
+    def _fetch(self, name: str, patience: float) -> Vocabulary:
+        with self._lock:
+            loading = self._loading.get(name)
+            if loading is None or (
+                isinstance(loading.outcome, Exception)
+                and time.monotonic() > loading.began + _RETRY_AFTER
+            ):
+                loading = self._loading[name] = _Loading(name)
+                loading.start()
+        # Counted from the start of the download, so that a dead network is waited for only once.
+        loading.join(max(0, loading.began + patience - time.monotonic()))
+        match loading.outcome:
+            case Vocabulary() as vocabulary:
+                return vocabulary
+            case None:
+                raise Unavailable(f"{name} has not arrived within {patience:g} s")
+            case LookupError() as error if ENCODING_NAME.fullmatch(name):
+                raise _unusable(name, error)
+            case error:
+                raise Unavailable(f"{name} could not be fetched ({type(error).__name__})")
+
+
+def _read(name: str) -> Vocabulary:
+    try:
+        path = Path(name).expanduser()
+        return HuggingFace(name, path / "tokenizer.json" if path.is_dir() else path)
+    except Exception as error:  # tokenizers raises plain Exception
+        raise _unusable(name, error) from None
+
+
+def _unusable(name: str, error: Exception) -> LLMError:
+    return LLMError(
+        f"The tokenizer {name!r} cannot be used: {error}. Name a tiktoken encoding such as "
+        "o200k_base, a hub repository as owner/name, a folder with tokenizer.json, or estimate.",
+        code="invalid_request",
+    )
