@@ -1,0 +1,105 @@
+"""What credentials.yaml and .env hold. No message repeats anything that might be a key."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from llmbay import LLMError, Secret, origin_of
+from llmbay_files import FileError, parse_yaml
+
+Stored = Secret | Mapping[str, Secret]
+"""A key for any endpoint, or one for each origin that it is bound to."""
+Entries = Mapping[str, Stored | FileError]
+"""By name. An error stands for an entry that cannot be understood, and fails only its own users."""
+
+
+def is_name(text: str) -> bool:
+    """Whether `api_key_env` would take it. Anything else may be a key in the wrong place."""
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII)) and not re.search(
+        r"[^\W_]{24}", text
+    )
+
+
+def to_origin(url: str) -> str | None:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return None
+    return origin_of(url.strip()) if usable and parts.username is None else None
+
+
+def parse_credentials(text: str, path: Path) -> Entries | None:
+    document = parse_yaml(text, path, as_text=True)
+    if document is None:
+        return None
+    entries: dict[str, Stored] = {}
+    for name, value in document.data.items():
+        at = f"{path}:{document.lines.get((name,), 1)}"
+        if not re.fullmatch(r"\w+", name):
+            raise FileError(f"{at}: expected a name such as GATEWAY_KEY before the colon")
+        if isinstance(value, dict):
+            entries[name] = _bound(value, at)
+        elif isinstance(value, list):
+            raise FileError(f"{at}: expected one key, or `https://host: key` lines, not a list")
+        elif value and value.strip():
+            entries[name] = Secret(value)
+    return entries
+
+
+def _bound(by_url: Mapping[str, object], at: str) -> dict[str, Secret]:
+    keys = {}
+    for url, key in by_url.items():
+        origin = to_origin(url)
+        if origin is None or not isinstance(key, str) or not key.strip():
+            raise FileError(f"{at}: expected lines of `https://host: key` beneath it")
+        if origin in keys:
+            raise FileError(f"{at}: {origin} is given twice, and paths do not count; remove one")
+        keys[origin] = Secret(key)
+    return keys
+
+
+def parse_dotenv(text: str, path: Path) -> Entries | None:
+    from dotenv.parser import parse_stream
+
+    entries: dict[str, Stored | FileError] = {}
+    said_something = False
+    for line in parse_stream(io.StringIO(text.removeprefix("\ufeff"))):
+        written, name, value = line.original.string, line.key, (line.value or "").strip()
+        said_something |= bool(name or line.error)
+        number = line.original.line + written[: -len(written.lstrip())].count("\n")
+        if line.error and (meant := re.match(r"\s*(?:export\s+|set\s+|\$env:)?(\w+)", written)):
+            entries[meant[1]] = FileError(f"{path}:{number}: expected {meant[1]}=key")
+        elif name and "${" in value:
+            entries[name] = FileError(f"{path}:{number}: ${{...}} is not expanded; write the key")
+        elif name and value:
+            entries[name] = Secret(value)
+        elif name:
+            entries.pop(name, None)
+    return entries if said_something else None
+
+
+def key_for(name: str, origin: str | None, stored: Stored | FileError, where: object) -> str:
+    """A stored name ends the search: a later source must not undo a binding."""
+    if isinstance(stored, FileError):
+        raise unavailable(name, str(stored))
+    if isinstance(stored, Secret):
+        return stored.reveal()
+    if origin in stored:
+        return stored[origin].reveal()
+    raise LLMError(
+        f"The route points at {origin or 'no URL'}, but {where} has {name} only for "
+        f"{', '.join(stored) or 'no origin'}. Nothing was sent. Add a key with "
+        f"`llmbay keys set {name} --for {origin or 'URL'}`, or correct the route's base_url.",
+        code="missing_credential",
+    )
+
+
+def unavailable(name: str, reason: str) -> LLMError:
+    return LLMError(
+        f"The key {name} cannot be read, and nothing was sent. {reason}", code="missing_credential"
+    )

@@ -1,0 +1,127 @@
+"""Find a key for each attempt: credentials.yaml, then .env files, then the keyring.
+
+Settings and keys are separate files, and saves to them take effect in the order they were made.
+Each lookup checks the key files, so new settings never meet an older key; and a new key is held
+back until the settings have been checked, so it never meets older settings.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Awaitable
+from functools import partial
+from pathlib import Path
+
+from llmbay import Generation, Host, Source, hookimpl
+from llmbay_files import Reading, WatchedFile, watched_at, watching
+
+from ._formats import Entries, key_for, parse_credentials, parse_dotenv, unavailable
+from ._keyring import KeyringCache
+
+FILE_NAME = "credentials.yaml"
+
+
+def dotenv_files(home: Path) -> list[WatchedFile[Entries]]:
+    folders = [home]
+    with contextlib.suppress(FileNotFoundError):  # the working folder has been deleted
+        folders.insert(0, Path.cwd())
+    paths = dict.fromkeys(folder / ".env" for folder in folders)
+    # A folder of that name is somebody's virtual environment.
+    return [WatchedFile(p, partial(parse_dotenv, path=p)) for p in paths if not os.path.isdir(p)]
+
+
+class _KeyFile:
+    def __init__(self, file: WatchedFile[Entries]) -> None:
+        self.file = file
+        self.released: Reading[Entries] | None = None
+        """The reading that the settings are known to have caught up with."""
+        self._last_sound: Generation | None = None
+
+    def find(
+        self, reading: Reading[Entries], name: str, origin: str | None, generation: Generation
+    ) -> str | None:
+        stored = reading.value.get(name) if reading.value else None
+        if reading.fault is None:
+            self._last_sound = generation
+        elif reading.value is None or (
+            not isinstance(stored, dict) and self._has_moved(name, origin, generation)
+        ):
+            # The edit that was refused may well hold the key for the new endpoint.
+            raise unavailable(name, reading.fault)
+        return None if stored is None else key_for(name, origin, stored, self.file.path)
+
+    def _has_moved(self, name: str, origin: str | None, now: Generation) -> bool:
+        def urls(generation: Generation) -> set[str | None]:
+            routes = generation.routes.values()
+            return {r.base_url for r in routes if (r.api_key_env, r.origin) == (name, origin)}
+
+        if self._last_sound is None:
+            return now.number > 1
+        return not urls(now) <= urls(self._last_sound)
+
+
+class LocalCredentials:
+    _host: Host
+
+    def __init__(self) -> None:
+        self._files: list[_KeyFile] = []
+
+    @hookimpl
+    def llmbay_lifespan(self, host: Host) -> contextlib.AbstractContextManager[None]:
+        if self._files and host is self._host:  # a forked child keeps the last good keys
+            for source in self._files:
+                source.file.after_fork()
+        else:
+            self._host, path = host, host.home / FILE_NAME
+            parse = partial(parse_credentials, path=path)
+            own = WatchedFile(path, parse, self._changed, private=True)
+            self._files = [_KeyFile(file) for file in (own, *dotenv_files(host.home))]
+            self._refused = False
+            own.read_now()
+        self._keyring = KeyringCache(host)
+        return watching(self._files[0].file)
+
+    def _changed(self, reading: Reading[Entries]) -> None:
+        # With nothing good to keep, the fault is for the requests that need a key to report.
+        if reading.fault and reading.value is not None:
+            self._refused = True
+            self._host.refuse(FILE_NAME, reading.fault)
+        elif self._refused:
+            self._refused = False
+            self._host.publish(Source(FILE_NAME, {}))
+        self._host.keys_changed()
+
+    @hookimpl
+    def llmbay_reload(self) -> None:
+        self._keyring.forget()
+        self._files[0].file.read_now()
+        self._host.keys_changed()
+
+    @hookimpl
+    def llmbay_credential(
+        self, name: str, origin: str | None
+    ) -> str | Awaitable[str | None] | None:
+        generation = self._host.generation
+        for source in self._files:
+            if (
+                not source.file.is_current()
+                or (reading := source.file.reading) is not source.released
+            ):
+                return self._find_after_changes(name, origin, generation)
+            if key := source.find(reading, name, origin, generation):
+                return key
+        return self._keyring.find(name, origin, generation)
+
+    async def _find_after_changes(
+        self, name: str, origin: str | None, generation: Generation
+    ) -> str | None:
+        for source in self._files:
+            await source.file.catch_up()
+            if (reading := source.file.reading) is not source.released:
+                for settings in watched_at(self._host.home / "settings.yaml"):
+                    await settings.catch_up()
+                source.released = reading
+            if key := source.find(reading, name, origin, generation):
+                return key
+        return await self._keyring.find(name, origin, generation)

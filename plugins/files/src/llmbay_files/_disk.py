@@ -1,0 +1,173 @@
+"""Read a file only when it is whole, and replace it so that it always is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from llmbay import SettingsError
+
+if sys.platform == "linux":
+    import fcntl
+
+LARGEST = 4 << 20  # bytes
+PATIENCE = 1.0  # seconds for which a reader waits for a writer to close the file
+_LOCK_PATIENCE = 60
+_NETWORK_FILE_SYSTEMS = {"nfs", "nfs4", "cifs", "smb3"}
+
+Stamp = tuple[int, int, int, int] | None
+"""Inode, size, and the times of the last write and the last change; None if there is no file."""
+
+
+class FileError(SettingsError):
+    """A file cannot be used. The message names it and the remedy, and repeats none of its text."""
+
+
+class StillOpen(FileError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path}: a program still has it open for writing, so it may be half written; "
+            "let that program finish, or save the file again"
+        )
+
+
+def stamp_of(path: str | Path) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def read_whole(path: Path, private: bool) -> str | None:
+    """The file's text, or None if there is no file. Only its owner may write a `private` one."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise FileError(f"{path}: is not a regular file; put one in its place")
+        with path.open("rb") as file, _no_writers(path, file.fileno()):
+            if private and _others_can_write(file.fileno()):
+                raise FileError(f"{path}: other users can write to it; run chmod 600 on it")
+            content = file.read(LARGEST + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise FileError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(content) > LARGEST:
+        raise FileError(f"{path}: is larger than {LARGEST >> 20} MiB; shorten it")
+    # Raising inside `except` would keep the decoder's error, and with it the file's content.
+    with contextlib.suppress(UnicodeDecodeError):
+        return content.decode()
+    raise FileError(f"{path}: is not UTF-8 text; save it as UTF-8")
+
+
+def _others_can_write(descriptor: int) -> bool:
+    if sys.platform == "win32" or not os.fstat(descriptor).st_mode & 0o022:
+        return False
+    return not os.fstatvfs(descriptor).f_flag & os.ST_RDONLY
+
+
+@contextlib.contextmanager
+def _no_writers(path: Path, descriptor: int) -> Iterator[None]:
+    """Linux grants a read lease only on a file that nobody has open for writing."""
+    with contextlib.ExitStack() as lease:
+        if sys.platform == "linux":
+            try:
+                # A writer who arrives meanwhile causes a signal, by default a fatal one.
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                lease.callback(fcntl.fcntl, descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            except BlockingIOError:
+                if not _is_on_the_network(descriptor):  # there, a refusal says nothing of writers
+                    raise StillOpen(path) from None
+            except OSError:
+                pass  # another user's file, or a file system without leases
+        yield
+
+
+def _is_on_the_network(descriptor: int) -> bool:
+    device = os.fstat(descriptor).st_dev
+    number = f"{os.major(device)}:{os.minor(device)}"
+    mounts = map(str.split, Path("/proc/self/mountinfo").read_text(errors="replace").splitlines())
+    return any(m[2] == number and m[m.index("-") + 1] in _NETWORK_FILE_SYSTEMS for m in mounts)
+
+
+def read_patiently(path: Path, private: bool = False) -> str | None:
+    """Like `read_whole`, but give a writer a moment to finish."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with contextlib.suppress(StillOpen):
+            return read_whole(path, private)
+        time.sleep(0.01)
+    return read_whole(path, private)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[Path]:
+    """Exclude other writers, and give the file behind any links. The OS frees a dead one's lock."""
+    import filelock
+
+    target = Path(os.path.realpath(path))
+    try:
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = filelock.FileLock(target.with_name(f".{target.name}.lock"))
+        with lock.acquire(timeout=_LOCK_PATIENCE, poll_interval=0.01):
+            yield target
+    except filelock.Timeout:
+        raise FileError(f"{path}: another writer has held it for {_LOCK_PATIENCE} s") from None
+    except OSError as error:
+        raise FileError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def rewrite(path: Path, change: Callable[[str], str], *, private: bool = False) -> None:
+    """Replace the file's text with `change(text)`, all at once and durably.
+
+    An editor takes no lock, so if one saves meanwhile, `change` is asked again.
+    """
+    with locked(path) as target:
+        while True:
+            stamp = stamp_of(target)
+            before = read_patiently(path, private) or ""
+            if (after := change(before)) == before:
+                return
+            if len(content := after.encode()) > LARGEST:
+                raise FileError(f"{path}: would be larger than {LARGEST >> 20} MiB")
+            with _draft(target, content, private) as draft:
+                if stamp_of(target) == stamp:
+                    draft.replace(target)
+                    return _flush_folder(target.parent)
+
+
+@contextlib.contextmanager
+def _draft(target: Path, content: bytes, private: bool) -> Iterator[Path]:
+    draft = target.with_name(f".{target.name}.draft")  # one name, so killed writers leave one file
+    draft.unlink(missing_ok=True)
+    mode = 0o600 if private else 0o666
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if sys.platform != "win32" and target.exists():
+                # `sudo llmbay keys set` must not lock the service out of its own file.
+                status = target.stat()
+                with contextlib.suppress(PermissionError):
+                    os.fchown(file.fileno(), status.st_uid, status.st_gid)
+                os.fchmod(file.fileno(), mode if private else stat.S_IMODE(status.st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _flush_folder(folder: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,172 @@
+"""One file's last good content, and when a change to it may be believed.
+
+A file that is half written, emptied, deleted or malformed never replaces good content.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from ._disk import PATIENCE, FileError, Stamp, StillOpen, read_whole, stamp_of
+
+T = TypeVar("T")
+
+# Seconds. A script may write in several steps, so a file must lie still before it is read.
+_REST_AFTER_RENAME = 0.01
+_REST_AFTER_WRITE = 0.12
+_LONGEST_UNREST = 0.3
+_COARSEST_TIMESTAMP = 2.0
+_GLANCE = 0.01
+_NEVER = float("inf")
+
+
+class Reading(NamedTuple, Generic[T]):
+    value: T | None
+    """The last good content, or None if the file has never had any."""
+    fault: str | None
+    """Why that is not what the file holds now."""
+
+
+@dataclass
+class _Change:
+    stamp: Stamp
+    noticed: float
+    due: float
+
+
+class WatchedFile(Generic[T]):
+    """`parse` returns None for text that says nothing, and raises `FileError` for bad text."""
+
+    def __init__(
+        self,
+        path: Path,
+        parse: Callable[[str], T | None],
+        changed: Callable[[Reading[T]], object] = lambda reading: None,
+        *,
+        private: bool = False,
+    ) -> None:
+        self.path = path
+        self.reading: Reading[T] = Reading(None, None)
+        self.has_writer = False
+        """Set by the watcher from a write until its close, which it sees even without a lease."""
+        self._name, self._parse, self._changed, self._private = str(path), parse, changed, private
+        self._stamp: Stamp = None
+        self._good_text = ""
+        self._change: _Change | None = None
+        self._known_at = self._doubt_at = -_NEVER
+        self._lock = threading.RLock()
+
+    def after_fork(self) -> None:
+        self._lock, self.has_writer = threading.RLock(), False
+
+    def is_current(self) -> bool:
+        """Whether `reading` is of the file as it is now. It costs one `stat`."""
+        return stamp_of(self._name) == self._stamp and time.monotonic() < self._doubt_at
+
+    def read_now(self) -> None:
+        """Read without waiting for the file to lie still: the caller says that it is saved."""
+        for pause in self._pauses(at_once=True):
+            time.sleep(pause)
+
+    async def catch_up(self) -> None:
+        """Return when every save that was made before this call has been read."""
+        for pause in self._pauses(at_once=False):
+            await asyncio.sleep(pause)
+
+    def _pauses(self, at_once: bool) -> Iterator[float]:
+        began = time.monotonic()
+        while self._known_at <= began and (pause := self.look(at_once)) is not None:
+            if self._change and time.monotonic() > max(began, self._change.noticed) + 2 * PATIENCE:
+                return  # it never stops growing
+            yield pause
+
+    def look(self, at_once: bool = False) -> float | None:
+        """Read the file if it has changed and settled; if it has yet to, say when to look again."""
+        if not self._lock.acquire(blocking=False):
+            return _GLANCE
+        try:
+            now = time.monotonic()
+            if at_once or not self.is_current():
+                change = self._follow(stamp_of(self._name), now)
+                if now < change.due and not at_once:
+                    return change.due - now
+                if not self._read(change, now):
+                    return _GLANCE
+            self._known_at = now
+            return None
+        finally:
+            self._lock.release()
+
+    def _follow(self, stamp: Stamp, now: float) -> _Change:
+        change = self._change
+        earlier = change.stamp if change else self._stamp
+        renamed = stamp is not None and (earlier is None or stamp[0] != earlier[0])
+        if change is None:
+            rest = _REST_AFTER_RENAME if renamed else _REST_AFTER_WRITE
+            settled = self._known_at == -_NEVER or stamp == earlier or _is_old(stamp)
+            change = self._change = _Change(stamp, now, now if settled else now + rest)
+        elif stamp != earlier and not renamed:
+            # A file that is saved over and over must still get through, unless it is growing.
+            growing = stamp and earlier and stamp[1] > earlier[1]
+            if growing or now < change.noticed + _LONGEST_UNREST:
+                change.due = now + _REST_AFTER_WRITE
+        change.stamp = stamp
+        return change
+
+    def _read(self, change: _Change, now: float) -> bool:
+        try:
+            if self.has_writer:
+                raise StillOpen(self.path)
+            text = read_whole(self.path, self._private)
+            after = stamp_of(self._name)
+            if after != change.stamp and after and change.stamp and after[0] == change.stamp[0]:
+                return False
+            self._report(Reading(self._interpret(text), None))
+        except FileError as error:
+            still_open = isinstance(error, StillOpen)
+            if still_open and now < change.noticed + PATIENCE:
+                return False
+            self._report(Reading(self.reading.value, str(error)))
+            if still_open:  # closing it will not change its stamp, so the change stays pending
+                self._doubt_at = -_NEVER
+                return True
+        # A second write within the same tick of the file system's clock leaves the same stamp.
+        certain = change.stamp is None or _is_old(change.stamp)
+        self._doubt_at = _NEVER if certain else now + _COARSEST_TIMESTAMP
+        self._stamp, self._change = change.stamp, None
+        return True
+
+    def _interpret(self, text: str | None) -> T | None:
+        good = self._good_text
+        if text == good:
+            return self.reading.value
+        value = None if text is None else self._parse(text)
+        if text is None or value is None:
+            if self.reading.value is None:
+                return None
+            state = "is gone" if text is None else "is empty"
+            raise FileError(
+                f"{self.path}: {state}; restore it, or write {{}} in it to mean nothing"
+            )
+        if good.startswith(text) and good[-1] == "\n" != text[-1] and good[len(text)].strip():
+            raise FileError(
+                f"{self.path}: stops in the middle of a line, as if its writer had died; "
+                "restore the rest, or end it with a line break"
+            )
+        self._good_text = text
+        return value
+
+    def _report(self, reading: Reading[T]) -> None:
+        if reading.value is not self.reading.value or reading.fault != self.reading.fault:
+            self.reading = reading
+            self._changed(reading)
+
+
+def _is_old(stamp: Stamp) -> bool:
+    return stamp is not None and time.time() - stamp[3] / 1e9 > _COARSEST_TIMESTAMP
