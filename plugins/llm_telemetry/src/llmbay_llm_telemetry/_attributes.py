@@ -1,0 +1,117 @@
+"""Requests and replies in the words of the GenAI semantic conventions, version 0.1."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmbay import (
+    Block,
+    Document,
+    Generation,
+    Image,
+    Message,
+    Reasoning,
+    Reply,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+
+Attributes = dict[str, Any]
+USAGE = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cached_tokens": "cache_read.input_tokens",
+    "cache_write_tokens": "cache_write.input_tokens",
+    "reasoning_tokens": "reasoning.output_tokens",
+}
+_PARAMS = {
+    "max_tokens": "max_tokens",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "seed": "seed",
+    "stop": "stop_sequences",
+    "reasoning_effort": "reasoning.level",
+}
+
+
+def of_model(model: str, generation: Generation) -> Attributes:
+    """Where a call goes. These have few values, so metrics carry them too."""
+    name, _, model_id = model.partition("/")
+    owner, route = generation.owners.get(name), generation.routes.get(name)
+    found: Attributes = {
+        "gen_ai.provider.name": owner.name.removeprefix("llm_") if owner else name,
+        "gen_ai.request.model": model_id or model,
+        "llmbay.route": name,
+    }
+    if route and route.origin:
+        url = urlsplit(route.origin)
+        found["server.address"] = url.hostname
+        found["server.port"] = url.port or (443 if url.scheme == "https" else 80)
+    return found
+
+
+def of_params(params: dict[str, Any]) -> Attributes:
+    return {f"gen_ai.request.{_PARAMS[k]}": value for k, value in params.items() if k in _PARAMS}
+
+
+def of_reply(reply: Reply) -> Attributes:
+    found = {
+        "gen_ai.response.finish_reasons": (reply.finish_reason,),
+        "gen_ai.response.model": reply.served_model,
+        "llmbay.request_id": reply.request_id,
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def of_usage(usage: Usage, prefix: str) -> Attributes:
+    """Parts of the two totals are left out when they are zero."""
+    counts = {name: getattr(usage, field) for field, name in USAGE.items()}
+    return {prefix + name: count for name, count in counts.items() if count or "." not in name}
+
+
+def input_content(request: Request) -> Attributes:
+    found = {"gen_ai.input.messages": json.dumps(list(map(_message, request.messages)))}
+    if request.tools:
+        tools = [
+            {"type": "function", "name": t.name, "description": t.description}
+            | {"parameters": t.parameters}
+            for t in request.tools
+        ]
+        found["gen_ai.tool.definitions"] = json.dumps(tools)
+    return found
+
+
+def output_content(reply: Reply) -> Attributes:
+    reason = "tool_call" if reply.finish_reason == "tool_calls" else reply.finish_reason
+    message = _message(reply.message) | {"finish_reason": reason}
+    return {"gen_ai.output.messages": json.dumps([message])}
+
+
+def _message(message: Message) -> Attributes:
+    return {"role": message.role, "parts": list(filter(None, map(_part, message.blocks)))}
+
+
+def _part(block: Block) -> Attributes | None:
+    """Provider state and the bytes of files stay out."""
+    match block:
+        case Text():
+            return {"type": "text", "content": block.text}
+        case Reasoning():
+            return {"type": "reasoning", "content": block.text}
+        case ToolCall():
+            arguments = block.raw if block.error else block.arguments
+            return {"type": "tool_call", "id": block.id, "name": block.name, "arguments": arguments}
+        case ToolResult():
+            return {"type": "tool_call_response", "id": block.call_id, "response": block.text}
+        case Image() | Document():
+            modality = "image" if isinstance(block, Image) else "document"
+            if block.is_inline:
+                return {"type": modality, "mime_type": block.split()[0]}
+            # A signed URL has its secret in the query.
+            return {"type": "uri", "modality": modality, "uri": block.url.partition("?")[0]}
+    return None

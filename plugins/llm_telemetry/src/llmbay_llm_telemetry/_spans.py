@@ -1,0 +1,116 @@
+"""A span for each call, and beneath it one for each attempt that reaches a backend.
+
+Only the call's span has `gen_ai.operation.name` and `gen_ai.usage.*`, so that tools which add
+those up count nothing twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+
+from opentelemetry import context, metrics, trace
+
+from llmbay import Event, Host, Next, Record, Request, Usage
+
+from ._attributes import Attributes, input_content, of_model, of_params, of_usage, output_content
+from ._metrics import Metrics
+from ._watch import Watch
+
+_CHAT = {"gen_ai.operation.name": "chat"}
+_CALL = context.create_key("llmbay-call")
+_NAMES_IN_RECORDS = {"code", "model", "route"}
+
+
+@dataclass
+class _Call:
+    watch: Watch
+    target: Attributes
+    """Where the latest attempt went."""
+    attempts: int = 0
+    usage: Usage | None = None
+
+
+class Spans:
+    def __init__(
+        self,
+        tracer_provider: trace.TracerProvider | None,
+        meter_provider: metrics.MeterProvider | None,
+    ) -> None:
+        self._tracer = trace.get_tracer("llmbay", tracer_provider=tracer_provider)
+        self._metrics = Metrics(metrics.get_meter("llmbay", meter_provider=meter_provider))
+
+    def call(
+        self, host: Host, content: bool, request: Request, call_next: Next
+    ) -> AsyncIterator[Event]:
+        target = of_model(request.model, host.generation)
+        attributes = _CHAT | target | of_params(request.params.given())
+        attributes["gen_ai.output.type"] = "json" if request.output else "text"
+        name = f"chat {target['gen_ai.request.model']}"
+        span = self._tracer.start_span(name, kind=trace.SpanKind.CLIENT, attributes=attributes)
+        if content and span.is_recording():
+            span.set_attributes(input_content(request))
+        call = _Call(Watch(span, content), target)
+        current = context.set_value(_CALL, call, trace.set_span_in_context(span))
+        return call.watch.follow(
+            partial(call_next, request), current, partial(self._end_call, host, call)
+        )
+
+    def attempt(self, host: Host, request: Request, call_next: Next) -> AsyncIterator[Event]:
+        call = context.get_value(_CALL)
+        if not isinstance(call, _Call):  # telemetry was switched on during the call
+            return call_next(request)
+        call.attempts += 1
+        call.target = target = of_model(request.model, host.generation)
+        attributes = target | of_params(request.params.given()) | {"llmbay.attempt": call.attempts}
+        span = self._tracer.start_span(f"attempt {request.model_id}", attributes=attributes)
+        watch = Watch(span, call.watch.with_content)
+        return watch.follow(
+            partial(call_next, request),
+            trace.set_span_in_context(span),
+            partial(self._end_attempt, call, watch, target),
+        )
+
+    def note(self, record: Record) -> None:
+        """A record that is made during a call becomes an event on its span."""
+        if not isinstance(call := context.get_value(_CALL), _Call):
+            return
+        attributes = {
+            name: value
+            for name, value in record.data.items()
+            if isinstance(value, (int, float)) or (name in _NAMES_IN_RECORDS and value)
+        }
+        if call.watch.with_content:
+            attributes["message"] = record.message
+        call.watch.span.add_event(f"llmbay.{record.kind}", attributes)
+
+    def _end_attempt(self, call: _Call, watch: Watch, target: Attributes) -> None:
+        if watch.reply and (usage := watch.reply.usage):
+            watch.span.set_attributes(of_usage(usage, "llmbay.usage."))
+            call.usage = call.usage + usage if call.usage else usage
+            self._metrics.add_attempt(usage, _labels(target, watch))
+
+    def _end_call(self, host: Host, call: _Call) -> None:
+        watch, span, reply = call.watch, call.watch.span, call.watch.reply
+        cached = reply is not None and reply.cached
+        target = of_model(reply.model, host.generation) if reply and cached else call.target
+        span.set_attributes(target | {"llmbay.attempts": call.attempts, "llmbay.cached": cached})
+        span.update_name(f"chat {target['gen_ai.request.model']}")
+        if reply:
+            span.set_attributes(of_params(reply.params))
+            if watch.with_content and span.is_recording():
+                span.set_attributes(output_content(reply))
+        labels = _labels(target, watch) | {"llmbay.cached": cached}
+        if call.usage:
+            span.set_attributes(of_usage(call.usage, "gen_ai.usage."))
+            self._metrics.add_call(call.usage, labels)
+        if watch.first_chunk_after is not None:
+            self._metrics.time_to_first_chunk.record(watch.first_chunk_after, labels)
+        failure = {"error.type": watch.error_type} if watch.error_type else {}
+        self._metrics.duration.record(watch.elapsed(), labels | failure)
+
+
+def _labels(target: Attributes, watch: Watch) -> Attributes:
+    served = watch.reply and watch.reply.served_model
+    return _CHAT | target | ({"gen_ai.response.model": served} if served else {})
