@@ -1,0 +1,142 @@
+"""One route's gate: let calls through in order, as its live limits allow."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from llmbay import Host, LLMError, Request, Route, RouteMoved, Usage
+
+from ._pace import Pace
+from ._policy import LimitPolicy
+from ._queue import HEARTBEAT, Queue
+from ._shared import SharedPace
+from ._slots import UNREAD_AFTER, Slot, Slots
+
+_FIRST_GUESS = 1000  # output tokens, until the route has answered once
+_LONGEST_PAUSE = 60.0  # seconds, where there is no retry plugin to say
+
+
+@dataclass
+class Ticket:
+    """What one attempt holds."""
+
+    request: Request
+    slot: Slot = field(default_factory=Slot)
+    tokens: int = 0
+    shared: SharedPace | None = None
+
+    @cached_property
+    def input_tokens(self) -> int:
+        from llmbay_tokens import estimate
+
+        return estimate(self.request)
+
+
+class Gate:
+    def __init__(self, host: Host, shared_pace: Callable[[str], SharedPace]) -> None:
+        self._host, self._shared_pace = host, shared_pace
+        self._queue, self._slots, self._pace = Queue(), Slots(), Pace()
+        self._lock = threading.Lock()
+        self._pause: tuple[float, LLMError] | None = None
+        self._usual_output: float | None = None
+        self._told_of_unread = False
+
+    async def enter(self, request: Request) -> Ticket:
+        ticket = Ticket(request)
+        await self._queue.wait(lambda: self._try_to_enter(ticket))
+        return ticket
+
+    def leave(self, ticket: Ticket) -> None:
+        # Without the lock, since the garbage collector may get here while it is held.
+        self._slots.taken.discard(ticket.slot)
+        self._queue.wake_front()
+
+    def settle(self, ticket: Ticket, usage: Usage | None) -> None:
+        """Replace the estimate with the server's count, if it gave one."""
+        if usage:
+            usual = usage.output_tokens if self._usual_output is None else self._usual_output
+            self._usual_output = 0.9 * usual + 0.1 * usage.output_tokens
+            self.amend(ticket, requests=1, tokens=usage.input_tokens + usage.output_tokens)
+
+    def amend(self, ticket: Ticket, *, requests: int, tokens: int) -> None:
+        """Charge this much, instead of the one request and the tokens that were reserved."""
+        route = ticket.request.route
+        policy = self._policy(route)
+        with self._lock:
+            self._pace.charge(policy, requests - 1, tokens - ticket.tokens)
+        more = policy.seconds_for(requests, tokens) - policy.seconds_for(1, ticket.tokens)
+        if ticket.shared and more:
+            ticket.shared.amend(route, more)
+
+    def pause(self, request: Request, error: LLMError, seconds: float) -> None:
+        """Hold everyone, unless retry would not wait that long. Then each gets its own answer."""
+        route, until = request.route, time.monotonic() + seconds
+        deadline: float | None = _LONGEST_PAUSE
+        if retry := self._host.generation.section("retry"):
+            deadline = retry.updated(route.settings.plugin_key("retry")).deadline
+        earlier = self._pause
+        if (deadline is not None and seconds > deadline) or (earlier and earlier[0] > until):
+            return
+        cause = copy.copy(error)  # without the traceback, which holds the whole request
+        cause.model, cause.destination = request.model, error.destination
+        self._pause = until, cause
+        message = f"Route {route.name!r} is paused for {seconds:.1f} s, as its server asked."
+        self._host.record("paused", message, route=route.name, delay=seconds)
+
+    def _policy(self, route: Route) -> LimitPolicy:
+        live = self._host.generation.routes.get(route.name, route)
+        return live.settings.plugin_key("limits") or LimitPolicy()
+
+    async def _try_to_enter(self, ticket: Ticket) -> float:
+        route = ticket.request.route
+        if self._host.has_moved(route):
+            raise RouteMoved
+        if wait := await self._rest_of_pause():
+            return wait
+        policy = self._policy(route)
+        ticket.tokens = self._expected_tokens(ticket) if policy.tokens_per_minute else 0
+        if policy.redis_url and (seconds := policy.seconds_for(1, ticket.tokens)):
+            with self._lock:
+                wait = self._local_wait(policy)
+            ticket.shared = self._shared_pace(policy.redis_url.get_secret_value())
+            if wait := wait or await ticket.shared.book(route, seconds):
+                return wait
+        self._tell_of_unread(route)
+        with self._lock:
+            if not (wait := self._local_wait(policy)):
+                self._slots.taken.add(ticket.slot)
+                self._pace.charge(policy, 1, ticket.tokens)
+        return wait
+
+    def _local_wait(self, policy: LimitPolicy) -> float:
+        return HEARTBEAT if self._slots.are_full(policy.concurrency) else self._pace.wait(policy)
+
+    async def _rest_of_pause(self) -> float:
+        while pause := self._pause:
+            until, cause = pause
+            left = until - time.monotonic()
+            if left > 0 and not await self._host.wait_for_move(cause, 0):
+                return left
+            if self._pause is pause:
+                self._pause = None
+        return 0
+
+    def _expected_tokens(self, ticket: Ticket) -> int:
+        # Not max_tokens itself: that defaults to the model's limit, often over a minute's worth.
+        output = _FIRST_GUESS if self._usual_output is None else round(self._usual_output)
+        return ticket.input_tokens + min(output, ticket.request.params.max_tokens or output)
+
+    def _tell_of_unread(self, route: Route) -> None:
+        if self._slots.unread and not self._told_of_unread:
+            self._told_of_unread = True
+            message = (
+                f"A stream on route {route.name!r} has not been read for {UNREAD_AFTER:.0f} s, so "
+                "it does not count towards `concurrency`. Read streams promptly, or close them."
+            )
+            self._host.record("unread_stream", message, level=logging.WARNING, route=route.name)

@@ -1,0 +1,87 @@
+"""Keep one pace for many processes, as a timeline in Redis on which each call books its time.
+
+Redis is used from one thread of our own, so no event loop is blocked, and a paused one cannot
+be mistaken for an outage. While Redis fails, every booking succeeds and the local pace holds.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+from urllib.parse import urlsplit
+
+from llmbay import Host, Route
+
+from ._pace import SLACK
+
+if TYPE_CHECKING:
+    from pyrate_limiter import Decision
+    from redis import Redis
+
+_TIMEOUT = 1.0  # seconds
+_TRY_AGAIN_AFTER = 5.0  # seconds
+_KEPT_MS = 24 * 3600 * 1000  # longer than anything is booked ahead
+
+
+class SharedPace:
+    def __init__(self, url: str, host: Host) -> None:
+        self._url, self._host = url, host
+        parts = urlsplit(url)
+        self._address = parts.netloc.rpartition("@")[2] or parts.path
+        self._thread = ThreadPoolExecutor(1, "llmbay-redis")
+        self._failed_at: float | None = None
+
+    async def book(self, route: Route, seconds: float) -> float:
+        """Take this much time and return 0, or return how long the timeline is still busy."""
+        return await asyncio.wrap_future(self._thread.submit(self._book, route, seconds, SLACK))
+
+    def amend(self, route: Route, seconds: float) -> None:
+        """Lengthen or shorten a booking, however busy the timeline is."""
+        self._thread.submit(self._book, route, seconds, _KEPT_MS / 1000)
+
+    def close(self) -> None:
+        self._thread.submit(lambda: self._client.close())
+        self._thread.shutdown(wait=False)
+
+    def _book(self, route: Route, seconds: float, slack: float) -> float:
+        if self._failed_at and time.monotonic() - self._failed_at < _TRY_AGAIN_AFTER:
+            return 0
+        try:
+            wait = self._ask(f"llmbay:limits:1:{route.name}:{route.origin}", seconds, slack)
+        except Exception as error:
+            if not self._failed_at:
+                # Only the class: a server's message can quote the command that held the password.
+                message = (
+                    f"Redis at {self._address} failed ({type(error).__name__}). Until it is back, "
+                    "each process keeps the limits by itself, so together they may exceed them."
+                )
+                self._host.record("redis_down", message, level=logging.WARNING, at=self._address)
+            self._failed_at = time.monotonic()
+            return 0
+        if self._failed_at:
+            self._failed_at = None
+            message = f"Redis at {self._address} is back, and the limits are shared again."
+            self._host.record("redis_back", message, at=self._address)
+        return wait
+
+    def _ask(self, key: str, seconds: float, slack: float) -> float:
+        from pyrate_limiter import GCRA, Rate, RedisStateStore, StateStore
+
+        # One unit is a microsecond. A burst of the call's own length and the slack lets it in
+        # exactly when the earlier calls have been paid for.
+        length = round(seconds * 1e6)
+        rate = Rate(1000, 1, burst=length + round(slack * 1e6))
+        whole, micros = self._client.time()  # machines' own clocks disagree
+        store: StateStore = RedisStateStore(self._client, key, _KEPT_MS)
+        decision = store.check(GCRA(), [rate], whole * 1000 + micros // 1000, length)
+        return (cast("Decision", decision).retry_after_ms or 0) / 1000
+
+    @cached_property
+    def _client(self) -> Redis:
+        from redis import Redis
+
+        return Redis.from_url(self._url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT)
