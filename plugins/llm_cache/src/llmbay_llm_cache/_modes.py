@@ -1,0 +1,126 @@
+"""The middleware of each mode.
+
+A cache that fails only costs money, so calls go on without it. A recording that fails would
+spoil the tests that rest on it, so there the call fails too.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Iterator
+
+from llmbay import Done, Event, Host, LLMError, Next, Reply, Request
+
+from ._database import Unusable
+from ._key import account_digest, request_digest
+from ._replay import deltas, is_sound, revived
+from ._settings import CacheSettings, Fresh
+from ._store import RECORDED, Store
+
+
+class Modes:
+    def __init__(self, host: Host, store: Store) -> None:
+        self._host, self.store = host, store
+        self._told: set[str] = set()
+
+    async def cache(
+        self, settings: CacheSettings, request: Request, call_next: Next
+    ) -> AsyncIterator[Event]:
+        digest, host = request_digest(request), self._host
+        account = account_digest(digest, await host.key(request.route))
+        if reply := self._hit(request, digest, account, settings.ttl):
+            for event in (*deltas(reply), Done(reply)):
+                yield event
+            return
+        async for event in call_next(request):
+            if type(event) is Done and is_sound(event.reply):
+                with self._or_go_on(), contextlib.suppress(LLMError):  # the key may be gone
+                    # If the key has changed since, nobody knows which one was sent.
+                    if account == account_digest(digest, await host.key(request.route)):
+                        put = self.store.put
+                        await asyncio.to_thread(put, digest, account, event.reply, settings)
+            yield event
+
+    def _hit(self, request: Request, digest: bytes, account: bytes, ttl: float) -> Reply | None:
+        if Fresh in request.context:
+            return None
+        with self._or_go_on(), contextlib.suppress(LLMError):  # today's validators refuse it
+            if stored := self.store.get(digest, account, ttl):
+                reply = _checked(revived(stored, request), request)
+                return reply if is_sound(reply) else None
+        return None
+
+    def record(
+        self, settings: CacheSettings, request: Request, call_next: Next
+    ) -> AsyncIterator[Event]:
+        # A request that was recorded keeps its answer, since later ones may be built on it.
+        digest = request_digest(request)
+        with self.or_fail():
+            stored = None if Fresh in request.context else self.store.get(digest, RECORDED, None)
+        if stored:
+            return _played(stored, request)
+        return self._recorded(settings, digest, call_next(request))
+
+    async def _recorded(
+        self, settings: CacheSettings, digest: bytes, events: AsyncIterator[Event]
+    ) -> AsyncIterator[Event]:
+        async def keep(reply: Reply) -> None:
+            with self.or_fail():
+                await asyncio.to_thread(self.store.put, digest, RECORDED, reply, settings)
+
+        try:
+            async for event in events:
+                if type(event) is Done:
+                    await keep(event.reply)
+                yield event
+        except LLMError as error:
+            if error.reply:  # output that failed its check: the repair that follows quotes it
+                await keep(error.reply)
+            raise
+
+    def replay(self, request: Request) -> AsyncIterator[Event]:
+        with self.or_fail():
+            stored = self.store.get(request_digest(request), None, None)
+        if stored is None:
+            raise LLMError(
+                f"The cache is in replay mode, and {self.store.path} has no reply to this request "
+                f"for {request.model}. Nothing was sent. If the messages, tools, parameters or "
+                "route were meant to change, run once with `mode: record`.",
+                code="invalid_request",
+            )
+        return _played(stored, request)
+
+    @contextlib.contextmanager
+    def or_fail(self) -> Iterator[None]:
+        try:
+            yield
+        except Unusable as error:
+            raise LLMError(self._explain(error), code="invalid_request") from None
+
+    @contextlib.contextmanager
+    def _or_go_on(self) -> Iterator[None]:
+        try:
+            yield
+        except Unusable as error:
+            if (message := f"{self._explain(error)} Calls go on without it.") not in self._told:
+                self._told.add(message)
+                self._host.record("cache_failed", message, level=logging.WARNING)
+
+    def _explain(self, error: Unusable) -> str:
+        remedy = "Set `cache.path` to another file"
+        if not self.store.path.exists():
+            remedy += ", or make this one with `mode: record`"
+        return f"The cache at {self.store.path} cannot be used: {error}. {remedy}."
+
+
+async def _played(stored: Reply, request: Request) -> AsyncIterator[Event]:
+    reply = revived(stored, request)
+    for delta in deltas(reply):
+        yield delta
+    yield Done(_checked(reply, request))
+
+
+def _checked(reply: Reply, request: Request) -> Reply:
+    return request.output.check(reply) if request.output else reply

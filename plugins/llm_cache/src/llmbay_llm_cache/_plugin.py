@@ -1,0 +1,66 @@
+"""The hooks. SQLite is not imported until a call uses the cache."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llmbay import AsyncKernel, Event, Host, Kernel, Middleware, Next, Request, Section, hookimpl
+
+from ._settings import CacheSettings, Mode
+
+if TYPE_CHECKING:
+    from ._modes import Modes
+
+
+class Cache:
+    @hookimpl
+    def llmbay_settings(self) -> Section:
+        return Section("cache", CacheSettings)
+
+    @hookimpl
+    @contextmanager
+    def llmbay_lifespan(self, host: Host) -> Iterator[None]:
+        opened: dict[tuple[Path, Mode], Modes] = {}
+        self._host, self._opened = host, opened
+        yield
+        for modes in opened.values():
+            modes.store.close()
+
+    @hookimpl
+    def llmbay_middleware(self, settings: CacheSettings) -> list[Middleware]:
+        if settings.mode == "off":
+            return []
+        inside, outside = ["fit"], ["limits", "telemetry_attempt"]
+        return [Middleware("cache", partial(self._run, settings), "attempt", inside, outside)]
+
+    def _run(
+        self, settings: CacheSettings, request: Request, call_next: Next
+    ) -> AsyncIterator[Event]:
+        key = settings.file(self._host.home), settings.mode
+        modes = self._opened.get(key) or self._opened.setdefault(key, _open(self._host, *key))
+        if settings.mode == "replay":
+            return modes.replay(request)
+        run = modes.record if settings.mode == "record" else modes.cache
+        return run(settings, request, call_next)
+
+
+def clear_cache(kernel: Kernel | AsyncKernel) -> int:
+    """Remove every reply from the file that the settings name, and say how many there were."""
+    settings: CacheSettings = kernel.host.generation.section("cache") or CacheSettings()
+    path = settings.file(kernel.host.home)
+    if not path.exists():
+        return 0
+    modes = _open(kernel.host, path, "record")
+    with closing(modes.store), modes.or_fail():
+        return modes.store.clear()
+
+
+def _open(host: Host, path: Path, mode: Mode) -> Modes:
+    from ._modes import Modes
+    from ._store import Store
+
+    return Modes(host, Store(path, mode))
