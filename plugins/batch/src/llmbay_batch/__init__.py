@@ -1,0 +1,7 @@
+"""Run many prompts: over an iterable, or from one file to another with resumption."""
+
+from ._errors import BatchError
+from ._job import Summary, complete_file
+from ._many import Prompt, Result, complete_many
+
+__all__ = ["BatchError", "Prompt", "Result", "Summary", "complete_file", "complete_many"]
