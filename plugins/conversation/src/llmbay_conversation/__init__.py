@@ -1,0 +1,26 @@
+"""Conversations that survive a crash, and the loop that runs a model's tool calls."""
+
+from ._conversation import AsyncConversation, Conversation, conversation_names
+from ._errors import ConversationBusy, JournalError, SpendingCapReached, StepLimitReached
+from ._events import StepFinished, StepStarted, ToolFinished, ToolStarted
+from ._history import Totals
+from ._toolbox import idempotent
+from ._turn import AsyncTurn, Turn
+
+__all__ = [
+    "AsyncConversation",
+    "AsyncTurn",
+    "Conversation",
+    "ConversationBusy",
+    "JournalError",
+    "SpendingCapReached",
+    "StepFinished",
+    "StepLimitReached",
+    "StepStarted",
+    "ToolFinished",
+    "ToolStarted",
+    "Totals",
+    "Turn",
+    "conversation_names",
+    "idempotent",
+]

@@ -1,0 +1,166 @@
+"""The two fronts of a conversation. They differ only in how a caller waits for a turn."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from llmbay import AsyncKernel, Input, Kernel, LLMError, Message, Reply, Request, ToolLike
+
+from ._entries import Selected, Undone, encode
+from ._history import Totals
+from ._journal import Journal
+from ._journal_file import FileJournal, names_in
+from ._loop import Loop, System
+from ._models import models_behind
+from ._toolbox import Approve, Toolbox
+from ._turn import AsyncTurn, Turn
+
+K = TypeVar("K", Kernel, AsyncKernel)
+
+
+def conversation_names(kernel: Kernel | AsyncKernel) -> list[str]:
+    """The conversations that have a journal in this kernel's home."""
+    return names_in(kernel.host.home)
+
+
+class _BaseConversation(Generic[K]):
+    def __init__(
+        self,
+        kernel: K,
+        name: str | None = None,
+        *,
+        tools: Iterable[ToolLike] = (),
+        system: System | None = None,
+        model: str | None = None,
+        reasoning_effort: str | None = None,
+        approve: Approve | None = None,
+        max_steps: int = 50,
+        max_cost: float | None = None,
+        fit: bool = True,
+        **options: Any,
+    ) -> None:
+        """Open or resume `name`; without one, the conversation lives in memory.
+
+        `options` are further arguments of `complete`, such as `max_tokens`, for every step.
+        """
+        if max_steps < 1 or not 0 <= (max_cost or 0) < math.inf:
+            raise LLMError(
+                "max_steps must be at least 1, and max_cost a number of dollars from 0 up.",
+                code="invalid_request",
+            )
+        self.name, self._options = name, options
+        self._kernel: K = kernel
+        self._journal = Journal() if name is None else FileJournal(kernel.host.home, name)
+        toolbox = Toolbox(self._journal, tools, approve)
+        aio = kernel.aio if isinstance(kernel, Kernel) else kernel
+        self._loop = Loop(aio, self._journal, toolbox, system, max_steps, max_cost, fit)
+        if model is None and reasoning_effort:
+            self._loop.efforts[self.model] = reasoning_effort
+        elif model is not None:
+            selected = self._selected(model, reasoning_effort)
+            if selected != self._journal.history.selected:
+                # Locked, so that merely opening it never redirects another process's turn.
+                with self._journal.driving():
+                    self._journal.append(selected)
+
+    def select(self, model: str | None, *, reasoning_effort: str | None = None) -> None:
+        """Take `model` from the next step on; None follows the `model` setting again.
+
+        Any thread may call this at any time. The earlier effort does not carry over.
+        """
+        selected = self._selected(model, reasoning_effort)
+        with self._journal.current():
+            self._journal.append(selected)
+            self._loop.efforts.clear()
+
+    def _selected(self, model: str | None, effort: str | None) -> Selected:
+        if model is not None:
+            models_behind(self._kernel.host.generation, model)
+            Request.build("?", model, reasoning_effort=effort)
+        elif effort is not None:
+            raise LLMError("An effort belongs to one model. Name the model.", "invalid_request")
+        return Selected(model, effort)
+
+    def undo(self) -> None:
+        """Take the latest turn out of the history. What its tools did stays done."""
+        with self._journal.driving(), self._journal.current() as history:
+            if not history.turn:
+                raise LLMError("There is no turn to undo.", code="invalid_request")
+            self._journal.append(Undone(history.turn))
+
+    @property
+    def model(self) -> str | None:
+        """The model that the next step would ask."""
+        return self._loop.selection()[0]
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole history, never shortened, without the system prompt."""
+        with self._journal.current() as history:
+            return history.messages + (history.open_calls.messages() if history.open_calls else [])
+
+    @property
+    def unfinished(self) -> bool:
+        """The latest turn stopped short, and `run()` would carry it on."""
+        with self._journal.current() as history:
+            return bool(history.turn and not history.answer)
+
+    @property
+    def totals(self) -> Totals:
+        with self._journal.current() as history:
+            return history.totals
+
+    def journal(self) -> list[dict[str, Any]]:
+        """Every entry, oldest first, as JSON data with its `time` and `kind`."""
+        return [
+            {"time": datetime.fromtimestamp(at, UTC).isoformat()}
+            | msgspec.json.decode(encode(entry))
+            for at, entry in self._journal.entries()
+        ]
+
+    def _turn(self, prompt: Input | None, restart: bool, options: dict[str, Any]) -> AsyncTurn:
+        if fixed := sorted(options.keys() & {"model", "system", "tools"}):
+            raise LLMError(
+                f"{fixed[0]}= belongs to the conversation and not to one turn. Pass it when you "
+                "open the conversation; select() changes the model.",
+                code="invalid_request",
+            )
+        context = [*self._options.get("context", ()), *options.get("context", ())]
+        options = self._options | options | {"context": context}
+        return AsyncTurn(self._loop.turn(prompt, options, restart), restart)
+
+
+class AsyncConversation(_BaseConversation[AsyncKernel]):
+    """A durable history, and the loop that runs a model's tool calls."""
+
+    async def run(self, prompt: Input | None = None, **options: Any) -> Reply:
+        """Take steps until the model stops. Without a prompt, carry on the latest turn."""
+        return await _finish(self._turn(prompt, True, options))
+
+    def stream(
+        self, prompt: Input | None = None, *, restart: bool = False, **options: Any
+    ) -> AsyncTurn:
+        """`run` as events. Closing the stream interrupts the turn."""
+        return self._turn(prompt, restart, options)
+
+
+class Conversation(_BaseConversation[Kernel]):
+    """`AsyncConversation` for code that blocks."""
+
+    def run(self, prompt: Input | None = None, **options: Any) -> Reply:
+        return self._kernel.run(_finish(self._turn(prompt, True, options)))
+
+    def stream(self, prompt: Input | None = None, *, restart: bool = False, **options: Any) -> Turn:
+        return Turn(self._kernel, self._turn(prompt, restart, options), restart)
+
+
+async def _finish(turn: AsyncTurn) -> Reply:
+    async with turn:
+        async for _ in turn:
+            pass
+    return turn.reply

@@ -1,0 +1,100 @@
+"""The entries of a journal. Their JSON is the stored format: to change it, raise `FORMAT`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from llmbay import Message, Reply, ToolResult, Usage
+from llmbay_llm_retry import Retried
+
+FORMAT = 1
+
+
+class _Entry(msgspec.Struct, frozen=True, tag_field="kind"):
+    pass
+
+
+class Selected(_Entry, frozen=True, tag="select"):
+    model: str | None
+    reasoning_effort: str | None
+
+
+class SystemSet(_Entry, frozen=True, tag="system"):
+    text: str
+
+
+class Prompted(_Entry, frozen=True, tag="prompt"):
+    turn: int
+    messages: list[Message]
+
+
+class Undone(_Entry, frozen=True, tag="undo"):
+    turn: int
+
+
+class Asked(_Entry, frozen=True, tag="step"):
+    step: int
+    model: str
+    params: dict[str, Any]
+    reserved: float
+    """What counts against a spending cap until the step ends, and for good if it never does."""
+
+
+class RetrySpent(_Entry, frozen=True, tag="retry"):
+    turn: int
+    step: int
+    retry: Retried
+
+
+class Replied(_Entry, frozen=True, tag="reply"):
+    step: int
+    reply: Reply
+    cost: float | None
+
+
+class Failed(_Entry, frozen=True, tag="failure"):
+    """A request that ended without a usable reply."""
+
+    step: int
+    code: str
+    message: str
+    partial: Message | None = None
+    billed: bool = False
+    """The server finished and so has charged `cost`, whether or not that is known."""
+    usage: Usage | None = None
+    cost: float | None = None
+    reserved: float = 0
+    """Under a spending cap, the estimated cost of a request that broke off."""
+
+
+class CallStarted(_Entry, frozen=True, tag="tool_start"):
+    step: int
+    position: int
+    name: str
+    idempotency_key: str
+
+
+class CallEnded(_Entry, frozen=True, tag="tool_result"):
+    step: int
+    position: int
+    name: str
+    result: ToolResult
+
+
+Entry = (
+    Selected
+    | SystemSet
+    | Prompted
+    | Undone
+    | Asked
+    | RetrySpent
+    | Replied
+    | Failed
+    | CallStarted
+    | CallEnded
+)
+# Any plugin can put any object in a record's data, and that must not cost the reply.
+encode = msgspec.json.Encoder(enc_hook=repr).encode
+decode = msgspec.json.Decoder(Entry).decode

@@ -1,0 +1,50 @@
+"""Hold a conversation to its spending cap. Where a cost cannot be known, it stops."""
+
+from __future__ import annotations
+
+from llmbay import AsyncKernel, Message, Reply, Request, Usage
+from llmbay_tokens import cost, estimate
+
+from ._errors import SpendingCapReached
+from ._history import History
+from ._models import models_behind
+
+
+def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float) -> float:
+    """The estimated cost of sending `request`. Raises unless the cap has room for it."""
+    if history.totals.cost is None:
+        raise _stop(
+            "max_cost cannot be kept, because a reply in this conversation came without usage or "
+            "from a model without a price. Go on without max_cost, or start a new conversation."
+        )
+    spent = history.totals.cost + history.reserved
+    needed = _dearest(kernel, request.model, estimate(request), 0)
+    if spent + needed > cap:
+        raise _stop(
+            f"This conversation has spent ${spent:.4g} of its max_cost of ${cap:g}, and the next "
+            f"step needs ${needed:.2g} for its input alone. Raise max_cost to go on."
+        )
+    return needed
+
+
+def cost_of_writing(kernel: AsyncKernel, model: str, text: str) -> float:
+    """The estimated cost of output that broke off before its usage came."""
+    return _dearest(kernel, model, 0, estimate(Request((Message.assistant(text),), model)))
+
+
+def _dearest(kernel: AsyncKernel, selected: str, sent: int, written: int) -> float:
+    generation, dearest = kernel.host.generation, 0.0
+    for model in models_behind(generation, selected):
+        window = generation.route(model).facts(model.partition("/")[2]).context_window
+        usage = Usage(min(sent, window or sent), written)
+        if (price := cost(kernel, Reply(Message.assistant(), model, "stop", usage))) is None:
+            raise _stop(
+                f"max_cost cannot be kept, because {model} has no known price. Give the model a "
+                "`price` in the settings, or go on without max_cost."
+            )
+        dearest = max(dearest, price)
+    return dearest
+
+
+def _stop(message: str) -> SpendingCapReached:
+    return SpendingCapReached(message, code="quota")

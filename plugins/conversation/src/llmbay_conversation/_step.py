@@ -1,0 +1,140 @@
+"""One step: ask the pinned model, and put whatever comes of it in the journal."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from msgspec.structs import replace
+
+from llmbay import (
+    AsyncKernel,
+    Done,
+    Event,
+    FailedAttempt,
+    LLMError,
+    Message,
+    Reasoning,
+    ReasoningDelta,
+    Reply,
+    Request,
+    Restart,
+    Text,
+    TextDelta,
+    ToolCallDelta,
+    valid_unicode,
+)
+from llmbay_llm_retry import Ledger, Retried
+from llmbay_tokens import cost
+
+from ._entries import Asked, Failed, Replied, RetrySpent
+from ._events import StepFinished
+from ._journal import Journal
+from ._spending import cost_of_writing, reserve
+
+
+class _JournalLedger(Ledger):
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    async def latest(self, budget: str) -> Retried | None:
+        return self._journal.history.retries.get(budget)
+
+    async def append(self, retried: Retried) -> None:
+        history = self._journal.history
+        self._journal.append(RetrySpent(history.turn, history.step, retried))
+
+
+class Step:
+    """`options` are those of `kernel.stream`, with the model pinned."""
+
+    def __init__(
+        self, kernel: AsyncKernel, journal: Journal, max_cost: float | None, options: dict[str, Any]
+    ) -> None:
+        self._kernel, self._journal, self._max_cost = kernel, journal, max_cost
+        history = journal.history
+        self._options = options | {"context": [*options["context"], _JournalLedger(journal)]}
+        messages = (history.system, *history.sent) if history.system else tuple(history.sent)
+        self._request = Request.build(messages[-1], **self._options).replace(messages=messages)
+        self._number, self._reserved = history.step, 0.0
+        self.written: list[str] = []
+        """What the current attempt has streamed."""
+
+    async def ask(self, restart: bool) -> AsyncGenerator[Event, None]:
+        """Deltas, then `StepFinished`."""
+        stream = self._kernel.stream(self._request.messages, restart=restart, **self._options)
+        self._begin_attempt()
+        try:
+            async with stream:
+                async for event in stream:
+                    if type(event) is TextDelta or type(event) is ReasoningDelta:
+                        self.written.append(event.text)
+                    elif type(event) is ToolCallDelta:
+                        self.written.append(event.fragment)
+                    elif type(event) is Restart:
+                        self._start_over(event.cause)
+                    elif type(event) is Done:
+                        continue
+                    yield event
+            _refuse_unfinished(reply := stream.reply)
+            replied = Replied(self._number, reply.replace(output=None), cost(self._kernel, reply))
+        except BaseException as error:
+            self._journal.append(self._failure(error, stream.partial))
+            raise
+        self._journal.append(replied)
+        yield StepFinished(reply)
+
+    def _begin_attempt(self) -> None:
+        request = self._request
+        if self._max_cost is not None:
+            self._reserved = reserve(self._kernel, self._journal.history, request, self._max_cost)
+        params = request.params.given()
+        params.pop("extra_headers", None)  # they may hold secrets
+        self._journal.append(Asked(self._number, request.model, params, self._reserved))
+
+    def _start_over(self, cause: FailedAttempt) -> None:
+        lost, self.written = self._unreported_cost(), []
+        if cause.code == "invalid_output":
+            self._reserved = lost  # the final reply's usage covers it, if that comes
+        else:
+            self._journal.append(Failed(self._number, cause.code, cause.message, reserved=lost))
+            self._begin_attempt()
+
+    def _failure(self, error: BaseException, partial: Message) -> Failed:
+        interrupted = not isinstance(error, Exception)
+        code = "interrupted" if interrupted else getattr(error, "code", type(error).__name__)
+        failed = Failed(self._number, str(code), valid_unicode(str(error)), _marked(partial))
+        if isinstance(error, LLMError) and (reply := error.reply):
+            return replace(failed, billed=True, usage=reply.usage, cost=cost(self._kernel, reply))
+        repaired = any(a.code == "invalid_output" for a in getattr(error, "failed_attempts", ()))
+        if interrupted or self.written or repaired:
+            return replace(failed, reserved=self._unreported_cost())
+        return failed
+
+    def _unreported_cost(self) -> float:
+        if self._max_cost is None:
+            return 0
+        text = "".join(self.written)
+        return self._reserved + cost_of_writing(self._kernel, self._request.model, text)
+
+
+def _refuse_unfinished(reply: Reply) -> None:
+    """Raise for a reply that must not pass as the end of a turn."""
+    if reply.finish_reason in ("stop", "tool_calls"):
+        return
+    if reply.finish_reason != "length":
+        message = f"The model gave no answer ({reply.finish_reason}): {reply.text[:300]!r}"
+        error = LLMError(message, code="content_filter")
+    elif reply.tool_calls:
+        return  # each is marked as incomplete, and the model can act on that
+    else:
+        message = "The answer was cut off by the token limit. Raise max_tokens, or ask for less."
+        error = LLMError(message, code="truncated", retryable=False)
+    error.model, error.reply, error.request_id = reply.model, reply, reply.request_id
+    error.partial = _marked(reply.message)
+    raise error
+
+
+def _marked(message: Message) -> Message | None:
+    blocks = tuple(block for block in message.blocks if isinstance(block, (Text, Reasoning)))
+    return replace(message, blocks=blocks, interrupted=True) if blocks else None

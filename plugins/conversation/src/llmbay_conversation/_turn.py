@@ -1,0 +1,128 @@
+"""The stream of one turn, for async and for blocking callers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing
+from functools import partial
+from typing import Self
+
+from llmbay import Delta, Done, Event, Kernel, LLMError, Reply, TextDelta
+
+from ._events import StepStarted
+
+
+class _BaseTurn:
+    def __init__(self, restart: bool) -> None:
+        self._restart = restart
+        self._reply: Reply | None = None
+        self._gap = ""
+        self._has_text = False
+
+    @property
+    def reply(self) -> Reply:
+        """The turn's last reply. Raises unless the turn was read to its end."""
+        if self._reply is None:
+            raise LLMError(
+                "The turn did not reach its end, so there is no reply. What had arrived is in "
+                "the conversation's messages, and run() carries on.",
+                code="truncated",
+            )
+        return self._reply
+
+    def _seen(self, event: Event) -> Event:
+        if type(event) is Done:
+            self._reply = event.reply
+        return event
+
+    def _text_of(self, event: Event) -> str:
+        if self._restart:
+            raise ValueError(
+                "text() cannot show a Restart, so it would repeat text. "
+                "With restart=True, iterate over the turn's events."
+            )
+        if type(event) is StepStarted and self._has_text:
+            self._gap = "\n\n"
+        if type(event) is not TextDelta:
+            return ""
+        text, self._gap, self._has_text = self._gap + event.text, "", True
+        return text
+
+
+class AsyncTurn(_BaseTurn):
+    def __init__(self, events: AsyncGenerator[Event, None], restart: bool) -> None:
+        super().__init__(restart)
+        self._events = events
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        return self._seen(await anext(self._events))
+
+    async def text(self) -> AsyncIterator[str]:
+        """The answer text of every step, with a blank line between steps."""
+        async for event in self:
+            if text := self._text_of(event):
+                yield text
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+class Turn(_BaseTurn):
+    def __init__(self, kernel: Kernel, turn: AsyncTurn, restart: bool) -> None:
+        super().__init__(restart)
+        self._events = kernel.iterate(_paced(turn))
+        self._go_on: Callable[[], object] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        if go_on := self._go_on:
+            self._go_on = None
+            go_on()
+        event, self._go_on = next(self._events)
+        return self._seen(event)
+
+    def text(self) -> Iterator[str]:
+        """The answer text of every step, with a blank line between steps."""
+        return filter(None, map(self._text_of, self))
+
+    def close(self) -> None:
+        """Interrupt the turn. Another thread may call this to stop the reader."""
+        self._go_on = None
+        self._events.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+async def _paced(
+    turn: AsyncTurn,
+) -> AsyncGenerator[tuple[Event, Callable[[], object] | None], None]:
+    """Hold the turn after each event but a delta, until the caller asks for the next.
+
+    `Kernel.iterate` reads ahead, which would ask for approval before the text that explains it
+    is on the screen, and run a tool for a caller who has left at its `ToolStarted`.
+    """
+    loop = asyncio.get_running_loop()
+    async with aclosing(turn):
+        async for event in turn:
+            if isinstance(event, (Delta, Done)):
+                yield event, None
+            else:
+                asked = asyncio.Event()
+                yield event, partial(loop.call_soon_threadsafe, asked.set)
+                await asked.wait()

@@ -1,0 +1,57 @@
+"""The commands `llmbay chat` and `llmbay log`. They import the kernel only when they run."""
+
+from __future__ import annotations
+
+import click
+
+from llmbay_cli import echo_json, printable
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("-m", "--model", metavar="ROUTE/ID", help="The model; by default, the last one.")
+@click.option("-s", "--system", metavar="TEXT", help="The system prompt; by default, the last one.")
+@click.option("--max-cost", type=float, metavar="DOLLARS", help="Stop before spending more.")
+def chat(name: str | None, model: str | None, system: str | None, max_cost: float | None) -> None:
+    """Chat in the terminal. With a NAME, the conversation is saved and resumed."""
+    from llmbay import Kernel
+    from llmbay_conversation import Conversation
+
+    from ._chat import Chat
+
+    with Kernel() as kernel:
+        conversation = Conversation(kernel, name, model=model, system=system, max_cost=max_cost)
+        Chat(conversation).run()
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def log(name: str | None, as_json: bool) -> None:
+    """Show the journal of conversation NAME, or list the conversations."""
+    from llmbay import Kernel
+    from llmbay_conversation import Conversation, conversation_names
+
+    from ._log import describe, describe_totals
+
+    kernel = Kernel()  # never started, so a journal can be read while the settings are broken
+    names = conversation_names(kernel)
+    if name is None:
+        if as_json:
+            echo_json(names)
+        else:
+            click.echo(printable("\n".join(names)) or "None yet. `llmbay chat NAME` starts one.")
+        return
+    if name not in names:
+        raise click.ClickException(f"There is no conversation {name!r}. `llmbay log` lists them.")
+    conversation = Conversation(kernel, name)
+    if as_json:
+        echo_json(conversation.journal())
+        return
+    for entry in conversation.journal():
+        click.echo(describe(entry))
+    click.echo(describe_totals(conversation.totals))
+
+
+def llmbay_commands() -> list[click.Command]:
+    return [chat, log]

@@ -1,0 +1,126 @@
+import pytest
+
+from llmbay import LLMError, Usage
+from llmbay_conversation import Conversation, SpendingCapReached, Totals
+from llmbay_tokens import Fitting, count
+
+PRICED = {"models": {"a": {"price": {"input": 1000, "output": 2000}}}}  # 0.1 and 0.2 cents a token
+LONG = "All work and no play. " * 100
+
+
+def look():
+    return "seen"
+
+
+def sizes(kernel, model):
+    return [count(kernel, request.messages).tokens for request in model.requests]
+
+
+def test_a_long_conversation_is_fitted_and_its_history_stays_whole(make_kernel, model):
+    kernel = make_kernel(scripted={"models": {"a": {"context_window": 4000}}})
+    model.answers("Noted.", usage=None)
+    chat = Conversation(kernel)
+    for number in range(12):
+        chat.run(f"{number} {LONG}")
+
+    assert max(sizes(kernel, model)) < 4000 < count(kernel, chat.messages).tokens
+    assert model.requests[-1].messages[-1].text == f"11 {LONG}"
+    assert len(chat.messages) == 24
+    assert chat.journal()[-1]["reply"]["records"][0]["kind"] == "fit"
+
+
+@pytest.mark.parametrize("context", [[], [Fitting(budget=50_000)]])
+def test_after_an_overflow_it_fits_tighter_and_tries_once_more(kernel, model, context):
+    history = [{"role": role, "content": LONG} for role in ["user", "assistant"] * 10]
+    model.fails("context_overflow").answers("Fits.", usage=None).fails("context_overflow")
+    chat = Conversation(kernel, context=context)
+
+    assert chat.run([*history, "And now?"]).text == "Fits."
+    refused, accepted = sizes(kernel, model)
+    assert accepted < 0.75 * refused
+    with pytest.raises(LLMError, match="scripted failure"):
+        chat.run("More")
+    assert len(model.requests) == 4
+
+
+def test_without_fitting_an_overflow_is_an_error(make_kernel, model):
+    kernel = make_kernel(scripted={"models": {"a": {"context_window": 500}}})
+    model.fails("context_overflow")
+    with pytest.raises(LLMError, match="scripted failure"):
+        Conversation(kernel, fit=False).run([LONG, LONG, LONG])
+    assert [len(request.messages) for request in model.requests] == [3]
+
+
+def test_totals_add_up_and_an_unknown_cost_is_none(make_kernel, model):
+    kernel = make_kernel(scripted=PRICED)
+    model.answers(calls=[("look",)], usage=Usage(100, 10)).answers("Done.", usage=Usage(200, 20))
+    Conversation(kernel, "job", tools=[look]).run("Go")
+
+    chat = Conversation(kernel, "job", model="scripted/unpriced")
+    assert chat.totals == Totals(2, Usage(300, 30), pytest.approx(0.36))
+    chat.run("More")
+    assert chat.totals == Totals(3, Usage(500, 50), None)
+
+
+def test_the_cap_stops_the_loop_and_holds_after_reopening(make_kernel, model):
+    kernel = make_kernel(scripted=PRICED)
+    model.answers(calls=[("look",)], usage=Usage(100, 100))
+    for prompt in ("Go", None):
+        with pytest.raises(SpendingCapReached, match=r"spent \$0.9 of its max_cost of \$0.91"):
+            Conversation(kernel, "job", tools=[look], max_cost=0.91).run(prompt)
+    assert len(model.requests) == 3
+
+    model.answers("Done.")
+    assert Conversation(kernel, "job", tools=[look], max_cost=2).run().text == "Done."
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt", "words"),
+    [("scripted/unpriced", "Hi", "no known price"), ("scripted/a", LONG * 3, "input alone")],
+    ids=["no price", "dear prompt"],
+)
+def test_nothing_is_sent_that_the_cap_cannot_cover(make_kernel, model, name, prompt, words):
+    with pytest.raises(SpendingCapReached, match=words):
+        Conversation(make_kernel(scripted=PRICED), model=name, max_cost=1).run(prompt)
+    assert model.requests == []
+
+
+def test_a_reply_without_usage_stops_a_capped_conversation(make_kernel, model):
+    model.answers(calls=[("look",)], usage=None)
+    with pytest.raises(SpendingCapReached, match="without usage"):
+        Conversation(make_kernel(scripted=PRICED), tools=[look], max_cost=100).run("Go")
+    assert len(model.requests) == 1
+
+
+def test_answers_that_broke_off_count_against_the_cap(make_kernel, model):
+    model.answers(LONG, "end", hold_after=1)
+    chat = Conversation(make_kernel(scripted=PRICED), max_cost=0.5)
+    with chat.stream("Go") as turn:
+        next(turn.text())
+    with pytest.raises(SpendingCapReached):
+        chat.run()
+
+
+def test_retries_of_an_answer_that_breaks_off_stop_at_the_cap(make_kernel, model):
+    model.answers(LONG, "end", cut_after=1)
+    with pytest.raises(SpendingCapReached):
+        Conversation(make_kernel(scripted=PRICED), max_cost=0.5).run("Go")
+    assert len(model.requests) == 1
+
+
+def test_refused_requests_cost_nothing(make_kernel, model):
+    chat = Conversation(make_kernel(scripted=PRICED), max_cost=1)
+    model.fails("auth")
+    for prompt in (LONG, None, None, None):
+        with pytest.raises(LLMError, match="scripted failure"):
+            chat.run(prompt)
+
+
+def test_a_cap_needs_a_price_for_every_model_of_a_task(make_kernel, model):
+    tasks = {"one": {"models": ["scripted/a"]}, "two": {"models": ["scripted/a", "scripted/b"]}}
+    chat = Conversation(make_kernel(scripted=PRICED, router={"tasks": tasks}), max_cost=1)
+    chat.select("task/two")
+    with pytest.raises(SpendingCapReached, match="scripted/b has no known price"):
+        chat.run("Hi")
+    chat.select("task/one")
+    assert chat.run().model == "scripted/a"
