@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import io
 import logging
+import sys
 from functools import cached_property
 from typing import Any
 
 import click
 
+from ._ask import ask
+from ._completion import completion
+from ._listings import models, plugins
 from ._plugins import Commands, load_commands
+from ._scaffold import new_plugin
+from ._status import status
 from ._terminal import note, one_line
 
 _INTERRUPTED = 130  # what a shell reports for SIGINT
+
+
+@click.command()
+def demo() -> None:
+    """Watch an endpoint and its key change under a running program.
+
+    It needs no key and no network: the two servers are scripted.
+    """
+    from ._demo import play
+
+    play()
 
 
 class _Warnings(logging.Handler):
@@ -22,10 +40,12 @@ class _Warnings(logging.Handler):
 class _Root(click.Group):
     @cached_property
     def loaded(self) -> Commands:
-        return load_commands(self.commands.values())
+        return load_commands([ask, completion, demo, models, new_plugin, plugins, status])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[__package__] = self.loaded
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal takes UTF-8
+        ctx.obj = self.loaded
         if not ctx.resilient_parsing:  # a shell that is completing a word
             for name, reason in self.loaded.failed_plugins.items():
                 note(f"Warning: The commands of plugin {name!r} did not load: {reason}")
@@ -47,8 +67,9 @@ class _Root(click.Group):
         except (BrokenPipeError, click.exceptions.Exit, click.UsageError):
             raise  # click ends quietly on a closed pipe, and follows a misuse with the usage
         except click.ClickException as error:
-            error.message = one_line(error.message)
-            raise
+            safe = click.ClickException(one_line(error.format_message()))
+            safe.exit_code = error.exit_code  # type: ignore[misc]
+            raise safe from error
         except Exception as error:
             from llmbay import LLMError, PluginError, SettingsError
 

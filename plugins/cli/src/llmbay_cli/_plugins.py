@@ -31,7 +31,6 @@ class _Manager(pluggy.PluginManager):
 @dataclass
 class Commands:
     by_name: dict[str, click.Command] = field(default_factory=dict)
-    plugins: list[str] = field(default_factory=list)
     failed_plugins: dict[str, str] = field(default_factory=dict)
 
 
@@ -41,7 +40,6 @@ def load_commands(built_in: Iterable[click.Command]) -> Commands:
     for entry in sorted(metadata.entry_points(group="llmbay.cli"), key=lambda entry: entry.name):
         try:
             found.by_name = _merged(found.by_name, _offered(entry))
-            found.plugins.append(entry.name)
         except Exception as error:
             found.failed_plugins[entry.name] = f"{type(error).__name__}: {error}"
     return found

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 # Controls other than tab and newline, the marks that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def printable(text: str) -> str:
@@ -27,6 +30,12 @@ def one_line(text: object) -> str:
 def note(text: object) -> None:
     """Say something on stderr, where it does not mix with the result."""
     click.echo(one_line(text), err=True)
+
+
+def echo_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [["-" if cell is None else one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
 
 
 def echo_json(value: Any) -> None:

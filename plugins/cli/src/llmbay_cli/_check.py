@@ -1,0 +1,135 @@
+"""Try each configured route with one real request.
+
+A model list may need no key, so only an answer proves a route. It has to be that route's own
+first answer: not one from a cache, a retry or a fallback.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from llmbay import AsyncKernel, Done, Event, Generation, LLMError, Middleware, Next, Request, Route
+
+from ._routes import KeyState
+
+_ENOUGH_EVENTS = 32  # a model that rambles on has proved its route by then
+_ENDPOINT = "Check that base_url is right (it often ends in /v1) and that the server is up."
+_MODEL = "Check base_url, the model's name and the route's parameters in the settings."
+_FIXES = {
+    "auth": "Give the route a valid key: export {key}, or run `llmbay keys set {key}`.",
+    "missing_credential": "Export {key}, or run `llmbay keys set {key}`.",
+    "quota": "Add credit to the account, or use another account's key.",
+    "rate_limit": "The provider is throttling this key. Wait, and check again.",
+    "server": "The fault is the server's. Check again later, or point base_url elsewhere.",
+    "timeout": "Check base_url and any proxy, or allow a slow model more with --timeout.",
+    "connection": _ENDPOINT,
+    "bad_response": _ENDPOINT,
+    "truncated": _ENDPOINT,
+    "empty_response": _ENDPOINT,
+    "no_route": "Correct `model` in the settings, or install the plugin that has this route.",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Literal["ok", "failed", "skipped"]
+    detail: str
+    code: str | None = None
+    fix: str | None = None
+
+
+class _Verdict(Exception):
+    """Carries the first attempt's fate out past middleware, which acts only on `LLMError`."""
+
+    def __init__(self, model: str, error: LLMError | None = None) -> None:
+        self.model, self.error = model, error
+
+
+class _Probe:
+    def llmbay_middleware(self) -> list[Middleware]:
+        return [Middleware("check", self._first_attempt, "attempt", inside=["cache", "limits"])]
+
+    async def _first_attempt(self, request: Request, call_next: Next) -> AsyncIterator[Event]:
+        seen = 0
+        try:
+            async for event in call_next(request):
+                seen += 1
+                if isinstance(event, Done) or seen == _ENOUGH_EVENTS:
+                    raise _Verdict(request.model)
+                yield event
+        except LLMError as error:
+            raise _Verdict(request.model, error) from None
+
+
+async def check_routes(
+    kernel: AsyncKernel, keys: Mapping[str, KeyState], timeout: float
+) -> dict[str, Outcome]:
+    await kernel.add_plugin(_Probe)
+    generation = kernel.host.generation
+    default = generation.model.partition("/")[0] if generation.model else None
+
+    async def outcome(name: str) -> Outcome:
+        route = generation.routes.get(name)
+        if route and not (
+            name == default or keys[name] == "set" or _has_settings(generation, name)
+        ):
+            return Outcome("skipped", "It has neither settings nor a key.")
+        try:
+            async with asyncio.timeout(timeout):
+                return await _try(kernel, name, generation.model if name == default else None)
+        except TimeoutError:
+            return _failure(LLMError(f"No answer came in {timeout:g} s.", "timeout"), route)
+        except LLMError as error:
+            return _failure(error, route)
+        except Exception as error:  # one plugin's bug must not hide the other routes' results
+            fix = "Report this to the author of the route's plugin."
+            return Outcome("failed", f"{type(error).__name__}: {error}", fix=fix)
+
+    names = sorted({*keys, *filter(None, [default])})
+    return dict(zip(names, await asyncio.gather(*map(outcome, names)), strict=True))
+
+
+def _has_settings(generation: Generation, name: str) -> bool:
+    """The route's own settings cannot tell, because its backend has filled in the defaults."""
+    section = generation.owners[name].section
+    if section is None:
+        return False
+    given = generation.section(section.name)
+    return name in getattr(given, "routes", ()) or bool(given.model_fields_set - {"routes"})
+
+
+async def _try(kernel: AsyncKernel, name: str, model: str | None) -> Outcome:
+    model = model or await _some_model(kernel, kernel.host.generation.routes[name])
+    if model is None:
+        fix = "Name one under the route's `models:` in the settings."
+        return Outcome("failed", "No model is known to try it with.", fix=fix)
+    began = time.monotonic()
+    try:
+        # No cache has seen this prompt.
+        await kernel.complete(f"Check {os.urandom(6).hex()}. Reply with OK.", model=model)
+    except _Verdict as verdict:
+        if verdict.error:
+            raise verdict.error from None
+        return Outcome("ok", f"{verdict.model} answered in {time.monotonic() - began:.2f} s.")
+    fix = "Turn off the middleware that answers in the route's place, and check again."
+    return Outcome("failed", "The request never reached the route.", fix=fix)
+
+
+async def _some_model(kernel: AsyncKernel, route: Route) -> str | None:
+    if model_id := next(iter(route.settings.models), route.suggested_model):
+        return f"{route.name}/{model_id}"
+    return next((info.model for info in await kernel.models(route.name)), None)
+
+
+def _failure(error: LLMError, route: Route | None) -> Outcome:
+    key = route and route.api_key_env
+    if error.code == "auth" and not key:
+        fix = "The route sends no key. Name one with `api_key_env: NAME` in its settings."
+    else:
+        fix = _FIXES.get(error.code, _MODEL).format(key=key or "NAME")
+    return Outcome("failed", str(error), error.code, fix)

@@ -1,0 +1,49 @@
+"""Which routes can be used now, and which model to use when none was named."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Literal
+
+import click
+
+from llmbay import Host, LLMError, Route
+
+from ._terminal import note
+
+KeyState = Literal["set", "missing", "not needed"]
+
+
+async def key_states(host: Host) -> dict[str, KeyState]:
+    routes = host.generation.routes
+    names = sorted(routes)
+    states = await asyncio.gather(*(_key_state(host, routes[name]) for name in names))
+    return dict(zip(names, states, strict=True))
+
+
+async def _key_state(host: Host, route: Route) -> KeyState:
+    try:
+        return "set" if await host.key(route) else "not needed"
+    except LLMError:
+        return "missing"
+
+
+async def choose_model(host: Host) -> str:
+    """The suggestion of a route whose key is set, else of one that needs none."""
+    states = await key_states(host)
+    routes = [host.generation.routes[name] for name in states]
+    offering = [route for route in routes if route.suggested_model]
+    for wanted in ("set", "not needed"):
+        for route in offering:
+            if states[route.name] == wanted:
+                model = f"{route.name}/{route.suggested_model}"
+                why = f"{route.api_key_env} is set" if wanted == "set" else "it needs no key"
+                note(f"No model is set, so using {model}: {why}.")
+                return model
+    advice = f"Name one with -m ROUTE/MODEL, or as `model` in {host.home / 'settings.yaml'}"
+    if keys := " or ".join(dict.fromkeys(filter(None, (r.api_key_env for r in offering)))):
+        advice += f"; or export {keys}"
+    raise click.ClickException(
+        f"No model is set. {advice}. For a local model that needs no key, run "
+        '`pip install ".[local]"` in the llmbay source tree.'
+    )

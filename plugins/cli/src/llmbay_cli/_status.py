@@ -1,0 +1,76 @@
+"""`llmbay status`: what a program started now would see."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import click
+
+from ._listings import echo_chain
+from ._terminal import echo_json, echo_table, json_option, one_line
+
+
+@click.command()
+@click.option(
+    "--check", is_flag=True, help="Send a tiny request on each route that has settings or a key."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long --check waits for a route.",
+)
+@json_option
+def status(check: bool, timeout: float, as_json: bool) -> None:
+    """Show the routes, keys and middleware; with --check, try them."""
+    from llmbay import Kernel
+
+    from ._check import check_routes
+    from ._routes import key_states
+
+    with Kernel() as kernel:
+        report = {"home": kernel.host.home, **dataclasses.asdict(kernel.status())}
+        keys = kernel.run(key_states(kernel.host))
+        for name, route in report["routes"].items():
+            route["key"] = keys[name]
+        if check:
+            report["checks"] = kernel.run(check_routes(kernel.aio, keys, timeout))
+    (echo_json if as_json else _show)(report)
+    if not check:
+        return
+    failed = [name for name, outcome in report["checks"].items() if outcome.result == "failed"]
+    if faulty := [*failed, *report["failed_plugins"], *report["refused"]]:
+        raise click.ClickException(f"The check failed for: {', '.join(faulty)}.")
+    if all(outcome.result == "skipped" for outcome in report["checks"].values()):
+        raise click.ClickException(
+            "No route has settings or a key, so nothing was tried. Export one of the keys above."
+        )
+
+
+def _show(report: dict[str, Any]) -> None:
+    echo_table(
+        [
+            ("Home:", report["home"]),
+            ("Model:", report["model"] or "not set"),
+            ("Generation:", report["generation"]),
+            ("Plugins:", ", ".join(report["plugins"]) or None),
+            *(("Failed:", f"{name}: {why}") for name, why in report["failed_plugins"].items()),
+            *(("Refused:", why) for why in report["refused"].values()),
+        ]
+    )
+    click.echo()
+    rows = [
+        (name, route["plugin"], route["base_url"], f"{route['api_key_env'] or ''} {route['key']}")
+        for name, route in report["routes"].items()
+    ]
+    echo_table([("ROUTE", "PLUGIN", "ENDPOINT", "KEY"), *rows])
+    echo_chain(report["chain"])
+    if "checks" in report:
+        click.echo("\nChecks")
+        for name, outcome in report["checks"].items():
+            click.echo(one_line(f"{name}: {outcome.result}. {outcome.detail}"))
+            if outcome.fix:
+                click.echo(f"  Fix: {one_line(outcome.fix)}")
