@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-
-import msgspec
 
 from llmbay import (
     Block,
@@ -23,6 +20,7 @@ from llmbay import (
     ToolResult,
 )
 
+from ._declarations import as_json, as_typescript
 from ._guess import media_tokens, text_tokens
 
 _STATE_CHARACTERS_PER_TOKEN = 5  # encrypted text in base64
@@ -114,7 +112,7 @@ class Counter(ABC):
         return total
 
     def declaration(self, tool: Tool) -> str:
-        return msgspec.json.format(msgspec.json.encode(as_function(tool)), indent=0).decode()
+        return as_json(tool)
 
 
 class Vocabulary(Counter):
@@ -136,29 +134,38 @@ class Vocabulary(Counter):
         return size
 
 
+@dataclass(eq=False)
 class Estimate(Counter):
+    per_ideograph: float
+    tool_instructions: int
+    """What the server adds to explain tool calling."""
+    allowance: float = 1
+    declare: Callable[[Tool], str] = as_json
+
     name = "estimate"
     per_message, per_call, per_result = 6, 20, 10
 
-    def __init__(self, allowance: float, tool_instructions: int) -> None:
-        self._allowance, self._tool_instructions = allowance, tool_instructions
-
     def text(self, text: str) -> int:
-        return math.ceil(text_tokens(text) * self._allowance)
+        return math.ceil(text_tokens(text, self.per_ideograph) * self.allowance)
+
+    def declaration(self, tool: Tool) -> str:
+        return self.declare(tool)
 
     def preamble(self, tools: Sequence[Tool]) -> int:
-        return 4 + (self._tool_instructions + self.tools(tools) if tools else 0)
+        return 4 + (self.tool_instructions + self.tools(tools) if tools else 0)
 
     def doubt(self, request: Request) -> str:
         return "no vocabulary was used"
 
 
 _FAMILIES = {
-    # Claude's vocabulary is not published, and is finer than those that the weights come from.
-    "claude": Estimate(1.25, tool_instructions=550),
-    "deepseek": Estimate(1, tool_instructions=300),
+    # Claude's vocabulary is not published, so it gets an allowance on top of the known ones.
+    "claude": Estimate(per_ideograph=1.6, tool_instructions=550, allowance=1.25),
+    "deepseek": Estimate(per_ideograph=1.2, tool_instructions=300),
+    "gpt-": Estimate(per_ideograph=1.6, tool_instructions=20, declare=as_typescript),
 }
-_ANY_OTHER = Estimate(1, tool_instructions=80)
+# It may have a small vocabulary, which spells Chinese in bytes.
+_ANY_OTHER = Estimate(per_ideograph=2.1, tool_instructions=80)
 
 
 def estimator(model_id: str) -> Estimate:
@@ -169,11 +176,6 @@ def estimator(model_id: str) -> Estimate:
 def estimate(request: Request) -> int:
     """A request's input tokens, on the high side. It is cheap, and never loads a vocabulary."""
     return estimator(request.model_id).total(request)
-
-
-def as_function(tool: Tool) -> dict[str, Any]:
-    described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": described}
 
 
 def kinds(messages: Iterable[Message]) -> set[type]:

@@ -28,9 +28,22 @@ _CLASS_OF_BYTE = "".join(
 # Tokens for each class of byte, and for each change of class, which is where tokenizers split.
 # Fitted to lie just above the highest of o200k_base, cl100k_base and DeepSeek's vocabulary.
 _WEIGHTS = {
-    **{b"a": 0.15, b"A": 0.7, b"0": 0.36, b".": 0.52, b"n": 0.6, b" ": 0.1},
-    **{b"2": 0.65, b"3": 1.6, b"4": 3.0},
-    **{b" a": 0.6, b".a": 0.65, b"na": 0.5, b"aA": 1.3, b"0a": 1.9, b" 0": 2.0, b"0.": 1.3},
+    b"a": 0.15,
+    b"A": 0.7,
+    b"0": 0.36,
+    b".": 0.52,
+    b"n": 0.6,
+    b" ": 0.1,
+    b"2": 0.65,
+    b"4": 3.0,
+    b" a": 0.6,
+    b".a": 0.65,
+    b"na": 0.5,
+    b"aA": 1.3,
+    b"0a": 1.9,
+    b" 0": 2.0,
+    b"0.": 1.3,
+    b"a" * 10: 1.2,
 }
 
 _UNSEEN_IMAGE = 2500
@@ -40,9 +53,11 @@ _UNSEEN_PAGES = 10
 _BYTES_PER_PAGE = 20_000
 
 
-def text_tokens(text: str) -> float:
+def text_tokens(text: str, per_ideograph: float) -> float:
+    """Every character of three bytes counts as an ideograph."""
     classes = text.encode(errors="replace").translate(_CLASS_OF_BYTE)
-    return sum([weight * classes.count(pattern) for pattern, weight in _WEIGHTS.items()])
+    weighed = [weight * classes.count(pattern) for pattern, weight in _WEIGHTS.items()]
+    return sum(weighed) + per_ideograph * classes.count(b"3")
 
 
 def media_tokens(block: Image | Document) -> int:
@@ -55,7 +70,7 @@ def media_tokens(block: Image | Document) -> int:
 
 def _image_tokens(content: bytes) -> int:
     """The higher of the two ways in which vendors charge: by area, and by 512-pixel tile."""
-    import imagesize
+    import imagesize  # type: ignore[import-untyped]
 
     width, height = imagesize.get(io.BytesIO(content))
     if width <= 0 or height <= 0:

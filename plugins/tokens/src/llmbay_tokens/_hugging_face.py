@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from llmbay import Message, Opaque, Reasoning, Request, Text, Tool, ToolCall, ToolResult
 
-from ._counter import Vocabulary, as_function, beyond_plain_text, kinds
+from ._counter import Vocabulary, beyond_plain_text, kinds
+from ._declarations import as_function
 
 if TYPE_CHECKING:
     import jinja2

@@ -24,7 +24,7 @@ class Lessons:
     def __init__(self, host: Host, model: str) -> None:
         self._host, self._model = host, model
         self._ratios: dict[str, float] = {}
-        self._refused = False
+        self._refused = self._warned = False
         self.window: int | None = None
         """The window that an overflow error named."""
         self.budget: int | None = None
@@ -45,12 +45,13 @@ class Lessons:
             corrected = min(seen * _BAND[1], _HIGHEST)
         elif not kinds(request.messages) <= {Text, ToolCall, ToolResult}:
             return  # media and reasoning are counted high on purpose, which says nothing of text
-        elif seen < (0.25 if isinstance(counter, Estimate) else _LOWEST):
+        elif seen < (0.2 if isinstance(counter, Estimate) else _LOWEST):
             message = (
                 f"{self._model} reported {reported:,} input tokens for about {counted:,} sent. "
                 "The server may have cut the prompt; check its context size."
             )
-            self._host.record("input_truncated", message, level=logging.WARNING, **facts)
+            level, self._warned = logging.INFO if self._warned else logging.WARNING, True
+            self._host.record("input_truncated", message, level=level, **facts)
             return
         elif seen < ratio * _BAND[0]:
             # By halves: the next request may hold text that is counted less generously.

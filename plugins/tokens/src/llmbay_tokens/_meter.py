@@ -35,11 +35,12 @@ class Meter:
     def lessons(self, model: str, route: Route) -> Lessons:
         """They start afresh when the route changes, since another server may be behind it."""
         known = self.watched.get(model)
-        if known is None or (known[0] is not route and known[0] != route):
-            if len(self.watched) >= _MOST_MODELS:
-                self.watched.clear()
-            known = self.watched[model] = route, Lessons(self._host, model)
-        return known[1]
+        if known is None and len(self.watched) >= _MOST_MODELS:
+            self.watched.clear()
+        unchanged = known and (known[0] is route or known[0] == route)
+        lessons = known[1] if known and unchanged else Lessons(self._host, model)
+        self.watched[model] = route, lessons
+        return lessons
 
     def at_hand(self, route: Route, model_id: str) -> Counter:
         """The best counter that needs no loading."""

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from llmbay import Request, Tool
 
 from ._counter import Vocabulary, beyond_plain_text
+from ._declarations import as_typescript
 
 ENCODING_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
 _KNOWN_LAYOUT = re.compile(r"(openai[/.])?(gpt-[345]|o\d)")
@@ -51,36 +49,9 @@ class Tiktoken(Vocabulary):
         return 3 + (20 + self.tools(tools) if tools else 0)
 
     def declaration(self, tool: Tool) -> str:
-        """These models read a tool as a TypeScript type, which is far shorter than its JSON."""
-        takes = f"_: {_type(tool.parameters)}" if tool.parameters.get("properties") else ""
-        shared = "".join(map(_type, tool.parameters.get("$defs", {}).values()))
-        return f"{_comment(tool.description)}type {tool.name} = ({takes}) => any;\n\n{shared}"
+        return as_typescript(tool)
 
     def doubt(self, request: Request) -> str | None:
         if encoding_for(request.model_id) != self.name or not _KNOWN_LAYOUT.match(request.model_id):
             return f"{self.name} and OpenAI's framing stand in for this model's own"
         return beyond_plain_text(request)
-
-
-def _comment(text: object) -> str:
-    return f"// {text}\n" if text else ""
-
-
-def _type(schema: Any) -> str:
-    match schema:
-        case {"enum": list(values)}:
-            return " | ".join(msgspec.json.encode(value).decode() for value in values)
-        case {"anyOf": list(options)} | {"oneOf": list(options)} | {"allOf": list(options)}:
-            return " | ".join(map(_type, options))
-        case {"properties": dict(properties)}:
-            fields = [
-                _comment(isinstance(field, dict) and field.get("description"))
-                + f"{name}{'' if name in schema.get('required', ()) else '?'}: {_type(field)},\n"
-                for name, field in properties.items()
-            ]
-            return "{\n" + "".join(fields) + "}"
-        case {"items": items}:
-            return f"{_type(items)}[]"
-        case {"type": kind} | {"$ref": kind}:
-            return str(kind)
-    return "any"
