@@ -1,6 +1,3 @@
-import contextlib
-import socket
-import subprocess
 import threading
 import time
 
@@ -14,33 +11,6 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from llmbay import Source
 from llmbay_llm_telemetry import Telemetry
 from llmbay_testing import Answer, Failure
-
-
-@contextlib.contextmanager
-def running_redis(*options, port=None):
-    """A redis-server of our own on loopback, which stores nothing on disk. Yields its port."""
-    if port is None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            if not any("Ready to accept connections" in line for line in server.stdout):
-                raise RuntimeError(f"redis-server did not start on port {port}.")
-            yield port
-        finally:
-            server.kill()
-
-
-@pytest.fixture(scope="session")
-def redis_url():
-    with running_redis() as port:
-        yield f"redis://127.0.0.1:{port}"
-
-
-@pytest.fixture
-def start_redis():
-    return running_redis
 
 
 class Observer:

@@ -175,6 +175,18 @@ def test_an_answer_is_not_stored_if_the_key_changed_meanwhile(make, scripted_mod
         assert not kernel.complete("Hi").cached
 
 
+def test_a_stream_during_which_the_route_moves_is_not_repeated(make, scripted_model, change):
+    scripted_model.answers("Li", "ma", hold_after=1)
+    kernel = make(route={"base_url": URL})
+    with kernel.stream("Capital?") as stream:
+        pieces = stream.text()
+        assert next(pieces) == "Li"
+        change(kernel, {"scripted": {"base_url": "http://127.0.0.1:2"}})
+        scripted_model.release()
+        assert list(pieces) == ["ma"]
+    assert not kernel.complete("Capital?").cached
+
+
 def test_the_file_is_owner_only_and_holds_no_key_prompt_or_parameter(make, file, monkeypatch):
     monkeypatch.setenv("TEST_KEY", "secret-key")
     with make(route={"api_key_env": "TEST_KEY"}) as kernel:

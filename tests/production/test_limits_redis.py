@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -27,6 +27,22 @@ async def main():
 
 asyncio.run(main())
 """
+
+
+@contextmanager
+def running_redis(*options, port=None):
+    """A redis-server that one test may stop or configure. Yields its port."""
+    if port is None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            if not any("Ready to accept connections" in line for line in server.stdout):
+                raise RuntimeError(f"redis-server did not start on port {port}.")
+            yield port
+        finally:
+            server.kill()
 
 
 @pytest.fixture
@@ -61,9 +77,9 @@ def test_four_processes_stay_under_one_limit(redis_url, enforcing_server):
     assert 0.8 * 40 < 199 / (times[-1] - times[0]) <= 40
 
 
-async def test_unused_tokens_go_back_to_the_other_kernels(make, start_redis, scripted_model):
+async def test_unused_tokens_go_back_to_the_other_kernels(make, scripted_model):
     scripted_model.answers("ok", usage=Usage(1, 1), hold_after=0)
-    with start_redis() as port:
+    with running_redis() as port:
         url = f"redis://127.0.0.1:{port}"
         one, other = (make(AsyncKernel, url, tokens_per_minute=2000) for _ in range(2))
         first = asyncio.create_task(one.complete("a"))
@@ -75,9 +91,9 @@ async def test_unused_tokens_go_back_to_the_other_kernels(make, start_redis, scr
         await asyncio.wait_for(asyncio.gather(first, second), 10)
 
 
-def test_tokens_beyond_the_estimate_delay_the_other_kernels(make, start_redis, scripted_model):
+def test_tokens_beyond_the_estimate_delay_the_other_kernels(make, scripted_model):
     scripted_model.answers("ok", usage=Usage(500_000, 500_000))
-    with start_redis() as port:
+    with running_redis() as port:
         url = f"redis://127.0.0.1:{port}"
         one, other = (make(Kernel, url, tokens_per_minute=60_000_000) for _ in range(2))
         with one:
@@ -87,8 +103,8 @@ def test_tokens_beyond_the_estimate_delay_the_other_kernels(make, start_redis, s
         assert time.monotonic() - began > 0.7
 
 
-def test_an_outage_is_told_once_and_local_limits_hold_until_it_ends(make, start_redis, observer):
-    with start_redis() as port:
+def test_an_outage_is_told_once_and_local_limits_hold_until_it_ends(make, observer):
+    with running_redis() as port:
         kernel = make(Kernel, f"redis://127.0.0.1:{port}", requests_per_minute=1200)
         kernel.complete("Before")
     began = time.monotonic()
@@ -97,7 +113,7 @@ def test_an_outage_is_told_once_and_local_limits_hold_until_it_ends(make, start_
     assert time.monotonic() - began > 0.35
     (warning,) = observer.of("redis_down")
     assert f"127.0.0.1:{port}" in warning.message
-    with start_redis(port=port):
+    with running_redis(port=port):
         while not observer.of("redis_back"):
             kernel.complete("After")
 
@@ -112,11 +128,9 @@ def test_a_redis_that_never_answers_does_not_hang_calls(make, observer):
 
 
 @pytest.mark.parametrize(("password", "outages"), [("right-secret", 0), ("wrong-secret", 1)])
-def test_the_password_is_used_and_never_shown(
-    make, start_redis, observer, caplog, password, outages
-):
+def test_the_password_is_used_and_never_shown(make, observer, caplog, password, outages):
     caplog.set_level(logging.DEBUG)
-    with start_redis("--requirepass", "right-secret") as port:
+    with running_redis("--requirepass", "right-secret") as port:
         kernel = make(Kernel, f"redis://:{password}@127.0.0.1:{port}", requests_per_minute=600)
         kernel.complete("Hi")
     assert len(observer.of("redis_down")) == outages

@@ -11,7 +11,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterator
 
-from llmbay import Done, Event, Host, LLMError, Next, Reply, Request
+from llmbay import Done, Event, Host, LLMError, Next, Reply, Request, RouteMoved
 
 from ._database import Unusable
 from ._key import account_digest, request_digest
@@ -28,20 +28,27 @@ class Modes:
     async def cache(
         self, settings: CacheSettings, request: Request, call_next: Next
     ) -> AsyncIterator[Event]:
-        digest, host = request_digest(request), self._host
-        account = account_digest(digest, await host.key(request.route))
-        if reply := self._hit(request, digest, account, settings.ttl):
-            for event in (*deltas(reply), Done(reply)):
+        digest = request_digest(request)
+        account = await self._account(request, digest)
+        if account and (hit := self._hit(request, digest, account, settings.ttl)):
+            for event in (*deltas(hit), Done(hit)):
                 yield event
             return
         async for event in call_next(request):
-            if type(event) is Done and is_sound(event.reply):
-                with self._or_go_on(), contextlib.suppress(LLMError):  # the key may be gone
-                    # If the key has changed since, nobody knows which one was sent.
-                    if account == account_digest(digest, await host.key(request.route)):
-                        put = self.store.put
-                        await asyncio.to_thread(put, digest, account, event.reply, settings)
+            reply = event.reply if type(event) is Done and is_sound(event.reply) else None
+            # If the key has changed since, nobody knows which one was sent.
+            if reply and account and account == await self._account(request, digest):
+                with self._or_go_on():
+                    await asyncio.to_thread(self.store.put, digest, account, reply, settings)
             yield event
+
+    async def _account(self, request: Request, digest: bytes) -> bytes | None:
+        try:
+            return account_digest(digest, await self._host.key(request.route))
+        except (LLMError, RouteMoved):
+            # Before sending, the kernel raises these itself. Afterwards they must not cost the
+            # caller an answer that has arrived.
+            return None
 
     def _hit(self, request: Request, digest: bytes, account: bytes, ttl: float) -> Reply | None:
         if Fresh in request.context:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from llmbay import Host, LLMError, Request, Route, RouteMoved, Usage
+from llmbay_tokens import estimate
 
 from ._pace import Pace
 from ._policy import LimitPolicy
@@ -33,8 +34,6 @@ class Ticket:
 
     @cached_property
     def input_tokens(self) -> int:
-        from llmbay_tokens import estimate
-
         return estimate(self.request)
 
 
@@ -95,8 +94,9 @@ class Gate:
 
     async def _try_to_enter(self, ticket: Ticket) -> float:
         route = ticket.request.route
-        if self._host.has_moved(route):
-            raise RouteMoved
+        live = self._host.generation.routes.get(route.name)
+        if not live or (live.base_url, live.api_key_env) != (route.base_url, route.api_key_env):
+            raise RouteMoved  # the kernel would say so too, but only after a wait for nothing
         if wait := await self._rest_of_pause():
             return wait
         policy = self._policy(route)
