@@ -97,6 +97,13 @@ class _Pump(Generic[T]):
         self.items: deque[T] = deque()
         self.error: BaseException | None = None
         self.task = loop.create_task(self._read(source, loop))
+        # Set one turn of the loop after the task's end, which is when transports close sockets.
+        self.finished = False
+        self.task.add_done_callback(self._finish)
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        self.finished = True
+        task.get_loop().stop()
 
     async def _read(self, source: AsyncGenerator[T, None], loop: asyncio.AbstractEventLoop) -> None:
         items = self.items
@@ -108,12 +115,8 @@ class _Pump(Generic[T]):
                     loop.stop()
                     if len(items) >= _READ_AHEAD:
                         await asyncio.sleep(0)
-        except asyncio.CancelledError:
-            pass
         except BaseException as error:
             self.error = error
-        finally:
-            loop.stop()
 
 
 class BlockingIterator(Generic[T]):
@@ -133,7 +136,7 @@ class BlockingIterator(Generic[T]):
         if not pump.items:
             try:
                 with self._driving:
-                    while not (pump.items or pump.task.done()):
+                    while not (pump.items or pump.finished):
                         self._loop.run_until_stopped()
             except BaseException:
                 self.close()
@@ -141,7 +144,7 @@ class BlockingIterator(Generic[T]):
             if not pump.items:
                 error, pump.error = pump.error, None
                 self.close()
-                raise error or StopIteration
+                raise StopIteration if error is None or self._cancelled else error
         return pump.items.popleft()
 
     def close(self) -> None:
@@ -150,16 +153,11 @@ class BlockingIterator(Generic[T]):
         task = self._pump.task
         if not (task.done() or self._cancelled):
             self._cancelled = True
-            task.add_done_callback(lambda _: task.get_loop().stop())
             task.get_loop().call_soon_threadsafe(task.cancel)
         with self._driving:
             if self._ended:
                 return
-            while not task.done():
-                self._loop.run_until_stopped()
-            if self._cancelled:
-                # A transport closes its socket on the loop's next turn.
-                task.get_loop().stop()
+            while not self._pump.finished:
                 self._loop.run_until_stopped()
             self._ended = True
             self._pump.items.clear()

@@ -9,7 +9,6 @@ from ._assembler import Assembler
 from ._errors import LLMError, RouteMoved
 from ._events import Done, Event
 from ._generation import Generation
-from ._history import paired
 from ._host import Host, destination
 from ._messages import Message
 from ._middleware import Next
@@ -75,9 +74,6 @@ class Chain:
     async def _attempt(self, generation: Generation, request: Request) -> AsyncIterator[Event]:
         host, route = self._host, request.route
         key = await host.key(route)
-        # The attempt may have waited, and a key stored since then is meant for the new endpoint.
-        if host.has_moved(route):
-            raise RouteMoved
         backend, assembler = (
             generation.owners[route.name].hooks["llmbay_stream"],
             Assembler(request),
@@ -126,7 +122,7 @@ def _prepared(request: Request, route: Route) -> Request:
             f"tool_choice is {choice!r}, but no such tool was given. Pass it in tools=.",
             code="invalid_request",
         )
-    messages = paired(request.messages)
+    messages = request.messages
     if request.output and not route.facts(request.model_id).json_schema:
         # Also where nobody knows: some servers accept a schema and then ignore it.
         turns = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))

@@ -12,11 +12,11 @@ from ._errors import LLMError
 from ._messages import Message
 
 
-def paired(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+def paired(messages: tuple[Message, ...], first_position: int = 0) -> tuple[Message, ...]:
     """The history as it is to be sent: calls and results matched, and no call id used twice."""
     waiting: dict[str, int] = {}
     ids: list[str] = []
-    for position, message in enumerate(messages):
+    for position, message in enumerate(messages, first_position):
         if waiting and message.role != "tool":
             break
         for block in message.blocks:

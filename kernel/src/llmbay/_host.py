@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ._credentials import Secret, resolve_key
-from ._errors import LLMError
+from ._errors import LLMError, RouteMoved
 from ._forks import reset_after_fork
 from ._generation import Generation
 from ._lifecycle import Lifecycle, Setup
@@ -93,8 +93,20 @@ class Host:
         return record
 
     async def key(self, route: Route) -> Secret | None:
-        """The route's key as it is now, or None if it needs none."""
-        return await resolve_key(route, self.generation.credentials)
+        """The route's key as it is now, or None if it needs none.
+
+        Raises `RouteMoved` if the live route has another URL or key name by the time that the
+        key is found, since a key stored meanwhile is meant for the new endpoint.
+        """
+        try:
+            key = await resolve_key(route, self.generation.credentials)
+        except LLMError:
+            if not self.has_moved(route):
+                raise
+        else:
+            if not self.has_moved(route):
+                return key
+        raise RouteMoved(f"Route {route.name!r} has changed. Take it from the live generation.")
 
     def has_moved(self, route: Route) -> bool:
         """Whether the live route of that name has another URL or key name, or is gone."""
@@ -127,6 +139,8 @@ class Host:
         try:
             route = self.generation.route(error.model)
             return destination(route, await self.key(route)) != error.destination
+        except RouteMoved:
+            return True
         except LLMError:
             return False  # half of a move: the key for the new endpoint may be on its way
 

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, Unpack
 from ._blocking import BlockingIterator, Loops
 from ._convert import Input
 from ._handles import Adapter, AdapterHandle, PluginHandle
+from ._history import paired
 from ._host import Host
 from ._lifecycle import Setup
 from ._listing import list_models
@@ -58,7 +59,8 @@ class AsyncKernel:
 
     def _prepare(self, messages: Input, options: Options, restartable: bool) -> Progress:
         request = Request.build(messages, self.host.generation.model, **options)
-        return Progress(self, request if restartable else request.replace(restartable=False))
+        history = paired(request.messages, first_position=-1 if options.get("system") else 0)
+        return Progress(self, request.replace(messages=history, restartable=restartable))
 
     async def models(self, route: str | None = None, *, ask: bool = True) -> list[ModelInfo]:
         """The models of one route, or of all. With `ask`, the endpoints are asked too."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 
-from ._errors import LLMError
+from ._errors import LLMError, RouteMoved
 from ._host import Host
 from ._request import Endpoint
 from ._routes import ModelFacts
@@ -34,8 +34,9 @@ async def _of_route(host: Host, name: str, ask: bool) -> list[ModelInfo]:
     route = generation.route(f"{name}/*")
     listed: dict[str, ModelFacts] = {}
     if ask and (hook := generation.owners[name].hooks.get("llmbay_models")):
-        key = await host.key(route)
-        if host.has_moved(route):
+        try:
+            key = await host.key(route)
+        except RouteMoved:
             return await _of_route(host, name, ask)
         try:
             listed = await hook(endpoint=Endpoint(route, key, host))

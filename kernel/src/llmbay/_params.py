@@ -18,17 +18,15 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Effort = Annotated[
-    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"],
-    BeforeValidator(_off_is_none),
-]
+_Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Effort = Annotated[_Level, BeforeValidator(_off_is_none, _Level | Literal["off", False])]
 
 
 class Params(Settings):
     max_tokens: Annotated[int, Field(gt=0)] | None = None
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    stop: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] | None = None
+    stop: Annotated[tuple[str, ...], BeforeValidator(_one_or_many, str | list[str])] | None = None
     seed: int | None = None
     reasoning_effort: Effort | None = None
     tool_choice: str | None = None

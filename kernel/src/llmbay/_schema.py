@@ -105,6 +105,8 @@ class Schema:
 
     def check(self, value: Any, *, null_means_absent: bool) -> Any:
         """`value` with defaults filled in. Strict modes write null for a field left out."""
+        from referencing.exceptions import Unresolvable
+
         try:
             if null_means_absent:
                 value = self._rewrite(value, self._root, fill=False)
@@ -113,6 +115,8 @@ class Schema:
             return self._rewrite(value, self._root, fill=True)
         except RecursionError:
             raise _too_deep() from None
+        except Unresolvable as error:
+            raise self._invalid(f"its $ref {error.ref!r} points at nothing within it") from None
 
     @cached_property
     def _validator(self) -> Validator:

@@ -6,7 +6,7 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -56,9 +56,12 @@ class Tool:
         hide: Iterable[str] = (),
     ) -> Tool:
         """Describe a typed function. Parameters named in `hide` are the caller's to supply."""
-        name = name or getattr(function, "__name__", "")
+        described, hidden = function, set(hide)
+        if isinstance(function, partial):  # what the program has bound is not the model's to change
+            described, hidden = function.func, hidden | function.keywords.keys()
+        name = name or getattr(described, "__name__", "")
         try:
-            typed = _arguments_model(function, name, set(hide))
+            typed = _arguments_model(function, name, hidden)
             parameters = typed.model_json_schema()
         except (pydantic.PydanticUserError, NameError, TypeError) as error:
             raise LLMError(
@@ -68,7 +71,7 @@ class Tool:
             ) from None
         for schema in (parameters, *parameters["properties"].values()):
             schema.pop("title", None)  # it repeats the name, at a price in tokens
-        tool = cls(name, description or inspect.getdoc(function) or "", parameters, strict=strict)
+        tool = cls(name, description or inspect.getdoc(described) or "", parameters, strict=strict)
         tool.function, tool._typed = function, typed
         return tool
 

@@ -8,14 +8,15 @@ from pydantic import BeforeValidator, Field
 
 from llmbay_llm_http import HttpRouteSettings
 
-_SWITCH = {False: "off", True: "5m"}
+_Lifetime = Literal["5m", "1h", "off"]
+
+
+def _from_switch(value: object) -> object:
+    return "off" if value is False else "5m" if value in (True, "on") else value
 
 
 class AnthropicRoute(HttpRouteSettings):
-    prompt_cache: Annotated[
-        Literal["5m", "1h", "off"],
-        BeforeValidator(lambda value: _SWITCH[value] if isinstance(value, bool) else value),
-    ] = "5m"
+    prompt_cache: Annotated[_Lifetime, BeforeValidator(_from_switch, _Lifetime | bool)] = "5m"
     """How long the server keeps the prefix of a conversation."""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -19,7 +19,12 @@ class RetryPolicy(Settings):
     deadline: float | None = Field(default=300, ge=0)
     """No retry starts later than this after the first failure."""
 
-    @field_validator("max_retries", "deadline", mode="before")
+    @field_validator(
+        "max_retries",
+        "deadline",
+        mode="before",
+        json_schema_input_type=float | Literal["unlimited"],
+    )
     @classmethod
     def _unlimited(cls, value: Any) -> Any:
         if value is None:

@@ -1,0 +1,161 @@
+import dataclasses
+import datetime
+import enum
+import functools
+import pickle
+from pathlib import Path
+from typing import Annotated
+
+import pydantic
+import pytest
+
+from llmbay import LLMError, Tool, to_tools
+
+BOOK = Tool(
+    "book",
+    parameters={
+        "type": "object",
+        "properties": {
+            "seats": {"type": "integer", "minimum": 1},
+            "deck": {"enum": ["upper", "lower"], "default": "lower"},
+            "pets": {"type": "array", "items": {"$ref": "#/$defs/pet"}},
+            "note": {"anyOf": [{"type": "string", "maxLength": 3}, {"type": "null"}]},
+        },
+        "required": ["seats"],
+        "additionalProperties": False,
+        "$defs": {
+            "pet": {"type": "object", "properties": {"legs": {"type": "integer", "default": 4}}}
+        },
+    },
+)
+
+
+@pytest.fixture
+def called(kernel, model):
+    def called(tool, arguments, name=None):
+        model.answers(calls=[(name or to_tools([tool])[0].name, arguments)])
+        return kernel.complete("Go", tools=[tool]).tool_calls[0]
+
+    return called
+
+
+def test_defaults_are_filled_in_at_every_depth(called):
+    call = called(BOOK, {"seats": 2, "pets": [{}]})
+    assert call.arguments == {"seats": 2, "deck": "lower", "pets": [{"legs": 4}]}
+    assert call.raw == '{"seats": 2, "pets": [{}]}'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "field", "words"),
+    [
+        ('{"seats": 1', "not_json", "", "Expected one JSON value"),
+        ('{"seats": NaN}', "not_json", "", "NaN"),
+        ("[1]", "wrong_type", "", "JSON object"),
+        ({}, "missing_field", "seats", "required"),
+        ({"seats": "2"}, "wrong_type", "seats", 'type integer; got "2"'),
+        ({"seats": True}, "wrong_type", "seats", "got true"),
+        ({"seats": 0}, "out_of_range", "seats", "at least 1; got 0"),
+        ({"seats": 1, "deck": "roof"}, "not_in_enum", "deck", '["upper","lower"]; got "roof"'),
+        ({"seats": 1, "deck": None}, "not_in_enum", "deck", "got null"),
+        ({"seats": 1, "cabin": 1}, "extra_field", "cabin", "seats, deck"),
+        ({"seats": 1, "pets": [{}, {"legs": "x"}]}, "wrong_type", "pets[1].legs", "integer"),
+        ({"seats": 1, "note": "long"}, "out_of_range", "note", "at most 3 characters"),
+        ({"seats": 1, "note": 5}, "wrong_type", "note", "string or null"),
+    ],
+)
+def test_bad_arguments_are_classed_and_cannot_be_read(called, arguments, kind, field, words):
+    call = called(BOOK, arguments)
+    assert (call.error.kind, call.error.field) == (kind, field)
+    assert words in call.error.message
+    with pytest.raises(LLMError, match="must not be run"):
+        call.arguments  # noqa: B018
+
+
+def test_an_unknown_tool_is_told_the_known_ones(called):
+    error = called(BOOK, {}, name="refund").error
+    assert (error.kind, "book" in error.message) == ("unknown_tool", True)
+
+
+class Mode(enum.Enum):
+    FAST = "fast"
+
+
+@dataclasses.dataclass
+class Span:
+    start: datetime.date
+
+
+def even(number):
+    if number % 2:
+        raise ValueError("it must be even")
+    return number
+
+
+async def scan(
+    path: Path,
+    span: Span,
+    schema: Mode = Mode.FAST,
+    count: Annotated[int, pydantic.AfterValidator(even), pydantic.Field(description="Pairs.")] = 2,
+):
+    """Scan a file."""
+
+
+def test_a_typed_function_is_described_and_gets_its_own_types(called):
+    tool = pickle.loads(pickle.dumps(Tool.from_function(scan)))
+    assert (tool.name, tool.description) == ("scan", "Scan a file.")
+    assert tool.parameters["required"] == ["path", "span"]
+    assert tool.parameters["properties"]["count"]["description"] == "Pairs."
+    call = called(scan, {"path": "a.txt", "span": {"start": "2027-01-02"}})
+    span = Span(datetime.date(2027, 1, 2))
+    assert tool.bind(call) == {"path": Path("a.txt"), "span": span, "schema": Mode.FAST, "count": 2}
+
+
+def test_a_functions_own_validators_are_part_of_the_check(called):
+    call = called(scan, {"path": "a", "span": {"start": "2027-01-02"}, "count": 3})
+    assert (call.error.field, "must be even" in call.error.message) == ("count", True)
+
+
+def test_what_a_partial_has_bound_is_not_the_models_to_change(called):
+    def read(name: str, root: str):
+        """Read a file."""
+
+    tool = functools.partial(read, root="/safe")
+    assert called(tool, {"name": "a", "root": "/"}, name="read").error.kind == "extra_field"
+
+
+def test_a_ref_is_never_fetched(scripted_server):
+    with pytest.raises(LLMError, match="never fetched"):
+        Tool("f", parameters={"properties": {"x": {"$ref": f"{scripted_server.url}/x.json"}}})
+    assert scripted_server.connections == 0
+
+
+def test_a_ref_under_a_foreign_id_is_not_fetched_either(called, scripted_server):
+    inner = {"$id": f"{scripted_server.url}/inner", "$ref": "#/$defs/n"}
+    tool = Tool("f", parameters={"properties": {"x": inner}, "$defs": {"n": {"type": "integer"}}})
+    with pytest.raises(LLMError, match="schema of tool 'f' is invalid"):
+        called(tool, {"x": 1})
+    assert scripted_server.connections == 0
+
+
+def test_an_invalid_schema_never_passes_a_call(called):
+    with pytest.raises(LLMError, match="schema of tool 'f' is invalid"):
+        called(Tool("f", parameters={"type": "objekt"}), {})
+
+
+@pytest.mark.parametrize(
+    ("tools", "words"),
+    [
+        ([BOOK, BOOK], "Two tools"),
+        ([lambda: 1], "cannot name"),
+        ([print], "by name|signature"),
+        ([{"type": "web_search"}], "not a tool"),
+    ],
+)
+def test_what_cannot_be_a_tool_is_refused(tools, words):
+    with pytest.raises(LLMError, match=words):
+        to_tools(tools)
+
+
+def test_a_choice_of_a_tool_that_was_not_given_is_refused(kernel):
+    with pytest.raises(LLMError, match="no such tool"):
+        kernel.complete("Go", tools=[BOOK], tool_choice="refund")

@@ -1,0 +1,190 @@
+import contextlib
+import logging
+import pickle
+import socket
+import ssl
+import threading
+import time
+import traceback
+
+import pytest
+import trustme
+
+import wire as w
+from llmbay import LLMError
+from llmbay_testing import Raw, ScriptedServer
+
+KEY = "sk-live/0123456789"
+
+
+def failure(kernel, model="chat/m"):
+    with pytest.raises(LLMError) as caught:
+        kernel.complete("Hi", model=model)
+    return caught.value
+
+
+def test_one_connection_serves_answers_and_errors_alike(kernel, server, protocol):
+    server.answers("One").fails(500).answers("Two")
+    kernel.complete("Hi", model=f"{protocol}/m")
+    failure(kernel, f"{protocol}/m")
+    kernel.complete("Hi", model=f"{protocol}/m")
+    assert server.connections == 1
+
+
+def test_a_body_that_stays_open_after_its_last_event_is_not_waited_for(kernel, server):
+    server.sends(*w.chat(*w.say("Hi")).writes, 60.0)
+    assert kernel.complete("Hi", model="chat/m").text == "Hi"
+    server.wait_for_abandoned()
+
+
+def test_redirects_are_not_followed_and_cookies_are_not_kept(kernel, server):
+    with ScriptedServer() as elsewhere:
+        server.sends(status=307, headers={"location": elsewhere.url, "set-cookie": "a=b"})
+        assert [failure(kernel).code for _ in range(2)] == ["bad_response"] * 2
+        assert elsewhere.connections == 0
+    assert "cookie" not in server.requests[1].headers
+
+
+def test_a_refused_connection_is_classed(connect):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        error = failure(connect(base_url=f"http://127.0.0.1:{unused.getsockname()[1]}"))
+    assert (error.code, error.retryable) == ("connection", True)
+
+
+def test_a_handshake_that_hangs_meets_the_connect_limit(connect):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"https://127.0.0.1:{mute.getsockname()[1]}"
+        assert "timeouts.connect" in str(failure(connect(base_url=url, timeouts={"connect": 0.1})))
+
+
+def test_silence_meets_the_idle_limit(connect, server):
+    server.answers("Li", "ma", hold_after=1)
+    error = failure(connect(timeouts={"idle": 0.1}))
+    assert (error.code, "timeouts.idle" in str(error), error.partial.text) == (
+        "timeout",
+        True,
+        "Li",
+    )
+    server.wait_for_abandoned()
+
+
+@pytest.mark.parametrize(
+    ("protocol", "keep_alive"),
+    [
+        ("chat", b": keep-alive\n\n"),
+        ("chat", w.frame(w.delta(content=""))),
+        ("anthropic", w.frame({"type": "ping"})),
+        ("responses", w.frame({"type": "keepalive"})),
+    ],
+)
+def test_keep_alives_hold_off_the_idle_limit_only(connect, server, protocol, keep_alive):
+    server.sends(*[keep_alive, 0.005] * 2000)
+    error = failure(connect(timeouts={"idle": 0.2, "no_progress": 0.3}), f"{protocol}/m")
+    assert "timeouts.no_progress" in str(error)
+
+
+def test_a_slow_reader_is_not_a_slow_server(connect, server):
+    server.answers("Li", "ma", hold_after=1)
+    with connect(timeouts={"idle": 0.2, "no_progress": 0.2}).stream("Hi", model="chat/m") as stream:
+        pieces = stream.text()
+        assert next(pieces) == "Li"
+        server.release()
+        time.sleep(0.4)  # being slow is the point
+        assert list(pieces) == ["ma"]
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        w.http(401, w.openai_error(f"Wrong key {KEY}")),
+        w.http(401, w.openai_error("x" * 590 + KEY)),
+        Raw([b'{"error": "%s"}' % KEY.replace("/", "\\/").encode()], 401),
+        w.sse({"error": {"message": KEY}}),
+        w.html(200, KEY),
+        w.chat(*w.say("Hi"), reason=KEY),
+        Raw([], headers={"x-request-id": KEY}),
+        Raw([], headers={f"broken {KEY}": "header"}),
+    ],
+)
+def test_a_key_that_the_server_echoes_shows_nowhere(connect, server, monkeypatch, caplog, turn):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("ECHOED", KEY)
+    server.plays(turn)
+    kernel = connect(api_key_env="ECHOED")
+    error = failure(kernel)
+    shown = [*traceback.format_exception(error), pickle.dumps(error), caplog.text, kernel.status()]
+    assert server.requests[0].key == KEY
+    assert KEY[:7] not in str([*shown, error.__context__, error.__cause__])
+
+
+@pytest.fixture
+def tls_server(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    with ScriptedServer(tls=context) as server:
+        yield server
+
+
+@pytest.fixture
+def proxy_log(monkeypatch):
+    """Sets HTTPS_PROXY to a proxy that tunnels one connection, and lists what it was asked."""
+    log = []
+
+    def pipe(source, sink):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+    def serve():
+        with contextlib.suppress(OSError):
+            client, _ = listener.accept()
+            log.append(client.recv(65536).decode())
+            upstream = socket.create_connection(("127.0.0.1", int(log[0].split()[1].split(":")[1])))
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            threading.Thread(target=pipe, args=(upstream, client), daemon=True).start()
+            pipe(client, upstream)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@127.0.0.1:{listener.getsockname()[1]}")
+        threading.Thread(target=serve, daemon=True).start()
+        yield log
+
+
+def test_tls_is_verified_against_ssl_cert_file(connect, tls_server, monkeypatch):
+    assert connect(base_url=tls_server.url).complete("Hi", model="chat/m").text
+    monkeypatch.delenv("SSL_CERT_FILE")
+    error = failure(connect(base_url=tls_server.url))
+    assert ("SSL_CERT_FILE" in str(error), error.retryable, len(tls_server.requests)) == (
+        True,
+        False,
+        1,
+    )
+
+
+def test_https_proxy_is_used_and_never_sees_the_key(connect, tls_server, proxy_log, monkeypatch):
+    monkeypatch.setenv("PROXIED", KEY)
+    connect(base_url=tls_server.url, api_key_env="PROXIED").complete("Hi", model="chat/m")
+    (asked,) = proxy_log
+    assert asked.startswith(f"CONNECT {tls_server.url.removeprefix('https://')}")
+    assert ("Basic bWU6cHc=" in asked, KEY in asked, tls_server.requests[0].key) == (
+        True,
+        False,
+        KEY,
+    )
+
+
+def test_no_proxy_is_obeyed(connect, tls_server, proxy_log, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
+    assert connect(base_url=tls_server.url).complete("Hi", model="chat/m").text
+    assert proxy_log == []
+
+
+def test_leaving_a_tls_stream_closes_it_at_once(connect, tls_server):
+    tls_server.answers("Li", "ma", hold_after=1)
+    kernel = connect(base_url=tls_server.url)
+    with kernel.stream("Hi", model="chat/m") as stream:
+        next(stream)
+    tls_server.wait_for_abandoned()
