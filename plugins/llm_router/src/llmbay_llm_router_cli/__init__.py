@@ -36,7 +36,8 @@ def explain(
 ) -> None:
     """Show which model a task would choose, and why.
 
-    TASK is task/NAME. No model is called. A PROMPT of - is read from stdin, to see which windows hold it.
+    TASK is task/NAME. No model is called. A PROMPT of - is read from stdin,
+    to see which windows hold it.
     """
     import llmbay_llm_router
     from llmbay import Document, Image, Kernel, Message, Tool

@@ -128,10 +128,10 @@ class Cutter:
             for part, size in sorted(parts.items(), key=lambda item: -item[1])
             if size
         )
-        whence = f" (window {window.size:,}, {window.reserved:,} reserved for output)"
+        whence = window.size and f" (window {window.size:,}, {window.reserved:,} kept for output)"
         return LLMError(
             f"{request.model} has room for {max(0, self._budget):,} input tokens"
-            f"{whence if window.size else ''}, and what cannot be cut takes more: {sizes}. "
+            f"{whence or ''}, and what cannot be cut takes more: {sizes}. "
             "Shorten the largest, lower max_tokens, or use a model with a larger window.",
             code="context_overflow",
         )
