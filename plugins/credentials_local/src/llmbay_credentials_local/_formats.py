@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from llmbay import LLMError, Secret, origin_of
+from llmbay import LLMError, Secret, SettingsError, origin_of
 from llmbay_files import FileError, parse_yaml
 
 Stored = Secret | Mapping[str, Secret]
@@ -24,7 +24,7 @@ def is_name(text: str) -> bool:
     )
 
 
-def to_origin(url: str) -> str | None:
+def _to_origin(url: str) -> str | None:
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -33,7 +33,31 @@ def to_origin(url: str) -> str | None:
     return origin_of(url.strip()) if usable and parts.username is None else None
 
 
-def parse_credentials(text: str, path: Path) -> Entries | None:
+def checked_key(typed: str) -> Secret:
+    key = typed.removeprefix("\ufeff").strip()
+    if not key:
+        raise SettingsError("The key is empty, so nothing was stored.")
+    if not (key.isascii() and key.isprintable()):
+        raise SettingsError(
+            "The key has a line break or another character that cannot go in a header, so "
+            "nothing was stored. Copy it again."
+        )
+    return Secret(key)
+
+
+def checked_origin(url: str) -> str:
+    if origin := _to_origin(url):
+        return origin
+    raise SettingsError("Expected a URL such as https://llm.example.com, with no key in it.")
+
+
+def revealed(stored: Stored) -> str | dict[str, str]:
+    if isinstance(stored, Secret):
+        return stored.reveal()
+    return {origin: key.reveal() for origin, key in stored.items()}
+
+
+def parse_credentials(text: str, path: Path) -> dict[str, Stored] | None:
     document = parse_yaml(text, path, as_text=True)
     if document is None:
         return None
@@ -54,7 +78,7 @@ def parse_credentials(text: str, path: Path) -> Entries | None:
 def _bound(by_url: Mapping[str, object], at: str) -> dict[str, Secret]:
     keys = {}
     for url, key in by_url.items():
-        origin = to_origin(url)
+        origin = _to_origin(url)
         if origin is None or not isinstance(key, str) or not key.strip():
             raise FileError(f"{at}: expected lines of `https://host: key` beneath it")
         if origin in keys:
@@ -89,7 +113,7 @@ def key_for(name: str, origin: str | None, stored: Stored | FileError, where: ob
         raise unavailable(name, str(stored))
     if isinstance(stored, Secret):
         return stored.reveal()
-    if origin in stored:
+    if origin and origin in stored:
         return stored[origin].reveal()
     raise LLMError(
         f"The route points at {origin or 'no URL'}, but {where} has {name} only for "

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from llmbay import Generation, Host, Secret, SettingsError
 
-from ._formats import Stored, key_for
+from ._formats import Stored, key_for, revealed
 
 T = TypeVar("T")
 WHERE = "the keyring"
@@ -50,18 +50,30 @@ def _get(name: str) -> str:
         return ""
 
 
-def write(name: str, stored: Stored | None) -> None:
-    """Store a key or, given None, remove it."""
+def change(name: str, decide: Callable[[Stored | None], Stored | None]) -> None:
+    """Replace what is stored, or remove it. There is no timeout: a person may be unlocking it."""
+    if not is_installed():
+        raise SettingsError(
+            "The keyring package is not installed. Install llmbay with its `keyring` extra, or "
+            "leave out --keyring to use credentials.yaml."
+        )
+    try:
+        _write(name, decide(read(name)))
+    except SettingsError:
+        raise
+    except Exception as error:
+        raise SettingsError(describe(error)) from None
+
+
+def _write(name: str, stored: Stored | None) -> None:
     import keyring
 
     others = set(names()) - {name}
     if stored is None:
         keyring.delete_password(_SERVICE, name)
-    elif isinstance(stored, Secret):
-        keyring.set_password(_SERVICE, name, stored.reveal())
     else:
-        by_origin = {origin: key.reveal() for origin, key in stored.items()}
-        keyring.set_password(_SERVICE, name, json.dumps(by_origin))
+        plain = revealed(stored)
+        keyring.set_password(_SERVICE, name, plain if isinstance(plain, str) else json.dumps(plain))
     if stored and not _get(name):
         raise SettingsError("This machine's keyring stores nothing. Leave out --keyring.")
     keyring.set_password(_SERVICE, _INDEX, " ".join(sorted(others | {name} if stored else others)))

@@ -7,28 +7,16 @@ back until the settings have been checked, so it never meets older settings.
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Awaitable
+from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 
 from llmbay import Generation, Host, Source, hookimpl
 from llmbay_files import Reading, WatchedFile, watched_at, watching
 
 from ._formats import Entries, key_for, parse_credentials, parse_dotenv, unavailable
 from ._keyring import KeyringCache
-
-FILE_NAME = "credentials.yaml"
-
-
-def dotenv_files(home: Path) -> list[WatchedFile[Entries]]:
-    folders = [home]
-    with contextlib.suppress(FileNotFoundError):  # the working folder has been deleted
-        folders.insert(0, Path.cwd())
-    paths = dict.fromkeys(folder / ".env" for folder in folders)
-    # A folder of that name is somebody's virtual environment.
-    return [WatchedFile(p, partial(parse_dotenv, path=p)) for p in paths if not os.path.isdir(p)]
+from ._places import FILE_NAME, dotenv_paths
 
 
 class _KeyFile:
@@ -68,15 +56,18 @@ class LocalCredentials:
         self._files: list[_KeyFile] = []
 
     @hookimpl
-    def llmbay_lifespan(self, host: Host) -> contextlib.AbstractContextManager[None]:
+    def llmbay_lifespan(self, host: Host) -> AbstractContextManager[None]:
         if self._files and host is self._host:  # a forked child keeps the last good keys
             for source in self._files:
                 source.file.after_fork()
         else:
             self._host, path = host, host.home / FILE_NAME
             parse = partial(parse_credentials, path=path)
-            own = WatchedFile(path, parse, self._changed, private=True)
-            self._files = [_KeyFile(file) for file in (own, *dotenv_files(host.home))]
+            own: WatchedFile[Entries] = WatchedFile(path, parse, self._changed, private=True)
+            others = (
+                WatchedFile(p, partial(parse_dotenv, path=p)) for p in dotenv_paths(host.home)
+            )
+            self._files = [_KeyFile(file) for file in (own, *others)]
             self._refused = False
             own.read_now()
         self._keyring = KeyringCache(host)

@@ -45,12 +45,15 @@ def stamp_of(path: str | Path) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def read_whole(path: Path, private: bool) -> str | None:
-    """The file's text, or None if there is no file. Only its owner may write a `private` one."""
+def read_whole(path: Path, private: bool, has_writer: bool = False) -> str | None:
+    """The file's text, or None if there is no file. Only its owner may write a `private` one.
+
+    `has_writer` is the caller's belief, which counts where the OS cannot be asked.
+    """
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise FileError(f"{path}: is not a regular file; put one in its place")
-        with path.open("rb") as file, _no_writers(path, file.fileno()):
+        with path.open("rb") as file, _no_writers(path, file.fileno(), has_writer):
             if private and _others_can_write(file.fileno()):
                 raise FileError(f"{path}: other users can write to it; run chmod 600 on it")
             content = file.read(LARGEST + 1)
@@ -73,7 +76,7 @@ def _others_can_write(descriptor: int) -> bool:
 
 
 @contextlib.contextmanager
-def _no_writers(path: Path, descriptor: int) -> Iterator[None]:
+def _no_writers(path: Path, descriptor: int, has_writer: bool) -> Iterator[None]:
     """Linux grants a read lease only on a file that nobody has open for writing."""
     with contextlib.ExitStack() as lease:
         if sys.platform == "linux":
@@ -82,11 +85,13 @@ def _no_writers(path: Path, descriptor: int) -> Iterator[None]:
                 fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
                 lease.callback(fcntl.fcntl, descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+                has_writer = False
             except BlockingIOError:
-                if not _is_on_the_network(descriptor):  # there, a refusal says nothing of writers
-                    raise StillOpen(path) from None
+                has_writer |= not _is_on_the_network(descriptor)  # there, it is refused anyway
             except OSError:
                 pass  # another user's file, or a file system without leases
+        if has_writer:
+            raise StillOpen(path)
         yield
 
 
@@ -97,18 +102,18 @@ def _is_on_the_network(descriptor: int) -> bool:
     return any(m[2] == number and m[m.index("-") + 1] in _NETWORK_FILE_SYSTEMS for m in mounts)
 
 
-def read_patiently(path: Path, private: bool = False) -> str | None:
-    """Like `read_whole`, but give a writer a moment to finish."""
+def read_text(path: Path, *, private: bool = False) -> str:
+    """The text, which is empty if there is no file. A writer gets a moment to finish."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         with contextlib.suppress(StillOpen):
-            return read_whole(path, private)
+            return read_whole(path, private) or ""
         time.sleep(0.01)
-    return read_whole(path, private)
+    return read_whole(path, private) or ""
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[Path]:
+def _locked(path: Path) -> Iterator[Path]:
     """Exclude other writers, and give the file behind any links. The OS frees a dead one's lock."""
     import filelock
 
@@ -117,6 +122,7 @@ def locked(path: Path) -> Iterator[Path]:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = filelock.FileLock(target.with_name(f".{target.name}.lock"))
         with lock.acquire(timeout=_LOCK_PATIENCE, poll_interval=0.01):
+            _give_to_owner_of(target, Path(lock.lock_file))
             yield target
     except filelock.Timeout:
         raise FileError(f"{path}: another writer has held it for {_LOCK_PATIENCE} s") from None
@@ -129,10 +135,10 @@ def rewrite(path: Path, change: Callable[[str], str], *, private: bool = False) 
 
     An editor takes no lock, so if one saves meanwhile, `change` is asked again.
     """
-    with locked(path) as target:
+    with _locked(path) as target:
         while True:
             stamp = stamp_of(target)
-            before = read_patiently(path, private) or ""
+            before = read_text(path, private=private)
             if (after := change(before)) == before:
                 return
             if len(content := after.encode()) > LARGEST:
@@ -150,18 +156,23 @@ def _draft(target: Path, content: bytes, private: bool) -> Iterator[Path]:
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            if sys.platform != "win32" and target.exists():
-                # `sudo llmbay keys set` must not lock the service out of its own file.
-                status = target.stat()
-                with contextlib.suppress(PermissionError):
-                    os.fchown(file.fileno(), status.st_uid, status.st_gid)
-                os.fchmod(file.fileno(), mode if private else stat.S_IMODE(status.st_mode))
+            _give_to_owner_of(target, draft)
+            if sys.platform != "win32" and not private and target.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _give_to_owner_of(target: Path, made: Path) -> None:
+    """`sudo llmbay keys set` must not lock a service out of its own files."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            owner = (target if target.exists() else target.parent).stat()
+            os.lchown(made, owner.st_uid, owner.st_gid)
 
 
 def _flush_folder(folder: Path) -> None:

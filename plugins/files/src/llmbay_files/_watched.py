@@ -81,9 +81,7 @@ class WatchedFile(Generic[T]):
 
     def _pauses(self, at_once: bool) -> Iterator[float]:
         began = time.monotonic()
-        while self._known_at <= began and (pause := self.look(at_once)) is not None:
-            if self._change and time.monotonic() > max(began, self._change.noticed) + 2 * PATIENCE:
-                return  # it never stops growing
+        while (pause := self.look(at_once)) is not None and self._known_at < began:
             yield pause
 
     def look(self, at_once: bool = False) -> float | None:
@@ -94,14 +92,19 @@ class WatchedFile(Generic[T]):
             now = time.monotonic()
             if at_once or not self.is_current():
                 change = self._follow(stamp_of(self._name), now)
-                if now < change.due and not at_once:
-                    return change.due - now
-                if not self._read(change, now):
-                    return _GLANCE
+                if (now < change.due and not at_once) or not self._read(change, now):
+                    return self._bide(change, now)
             self._known_at = now
             return None
         finally:
             self._lock.release()
+
+    def _bide(self, change: _Change, now: float) -> float:
+        if now < change.noticed + PATIENCE:
+            return max(change.due - now, _GLANCE)
+        self._report(Reading(self.reading.value, str(StillOpen(self.path))))
+        self._known_at = now  # which lets those who wait go on
+        return _REST_AFTER_WRITE
 
     def _follow(self, stamp: Stamp, now: float) -> _Change:
         change = self._change
@@ -111,6 +114,7 @@ class WatchedFile(Generic[T]):
             rest = _REST_AFTER_RENAME if renamed else _REST_AFTER_WRITE
             settled = self._known_at == -_NEVER or stamp == earlier or _is_old(stamp)
             change = self._change = _Change(stamp, now, now if settled else now + rest)
+            self._doubt_at = -_NEVER  # until it is read, even if the old stamp comes back
         elif stamp != earlier and not renamed:
             # A file that is saved over and over must still get through, unless it is growing.
             growing = stamp and earlier and stamp[1] > earlier[1]
@@ -120,22 +124,17 @@ class WatchedFile(Generic[T]):
         return change
 
     def _read(self, change: _Change, now: float) -> bool:
+        """False if a writer is in the way."""
         try:
-            if self.has_writer:
-                raise StillOpen(self.path)
-            text = read_whole(self.path, self._private)
+            text = read_whole(self.path, self._private, self.has_writer)
             after = stamp_of(self._name)
             if after != change.stamp and after and change.stamp and after[0] == change.stamp[0]:
                 return False
             self._report(Reading(self._interpret(text), None))
+        except StillOpen:
+            return False
         except FileError as error:
-            still_open = isinstance(error, StillOpen)
-            if still_open and now < change.noticed + PATIENCE:
-                return False
             self._report(Reading(self.reading.value, str(error)))
-            if still_open:  # closing it will not change its stamp, so the change stays pending
-                self._doubt_at = -_NEVER
-                return True
         # A second write within the same tick of the file system's clock leaves the same stamp.
         certain = change.stamp is None or _is_old(change.stamp)
         self._doubt_at = _NEVER if certain else now + _COARSEST_TIMESTAMP

@@ -51,11 +51,11 @@ class _Watcher(threading.Thread):
         selector.register(self._ear, selectors.EVENT_READ)
         events_due = time.monotonic() + _EVENTS_START_AFTER if sys.platform == "linux" else None
         pause = _POLL_WITHOUT_EVENTS
-        while _watcher is self:
+        while True:
             if any(key.fileobj is self._ear for key, _ in selector.select(pause)):
                 self._ear.recv(4096)
-                pause = min(pause, _POLL_WITHOUT_EVENTS)
-                continue
+            if _watcher is not self:
+                break
             with _looking:
                 if events_due and time.monotonic() > events_due:
                     events_due = None

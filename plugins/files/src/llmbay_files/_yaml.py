@@ -63,10 +63,10 @@ def parse_value(text: str) -> Any:
     """What someone means by a value typed on the command line."""
     if text.startswith(("[", "{", '"', "'")):
         return _Reader("the value", as_text=False).read(text)
-    return _plain(text) if text else text
+    return plain_value(text) if text else text
 
 
-def _plain(text: str) -> Any:
+def plain_value(text: str) -> Any:
     if text in _NULLS:
         return None
     if _WHOLE.fullmatch(text):
@@ -89,7 +89,7 @@ class _Reader:
     def read(self, text: str) -> Any:
         import yaml
 
-        found = None
+        found, text = None, text.removeprefix("\ufeff")
         try:
             self._events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
             for event in self._events:
@@ -132,7 +132,7 @@ class _Reader:
         self._spend(event, len(event.value) // 64, 0)  # an alias repeats a long text too
         if event.style or event.tag or (self._as_text and event.value not in _NULLS):
             return event.value
-        return _plain(event.value)
+        return plain_value(event.value)
 
     def _mapping(self, place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}

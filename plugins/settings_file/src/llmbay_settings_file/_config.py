@@ -1,0 +1,195 @@
+"""Read and change settings.yaml: merge, validate and replace, all under the file's lock."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from llmbay import (
+    AsyncKernel,
+    Host,
+    Kernel,
+    RouteSettings,
+    SettingsError,
+    Source,
+    default_home,
+    field_key,
+)
+from llmbay_files import (
+    REMOVE,
+    Document,
+    edit_yaml,
+    edited,
+    parse_yaml,
+    read_text,
+    rewrite,
+    watched_at,
+)
+
+from ._fields import Field, find
+from ._plugin import FILE_NAME, as_source
+from ._schema import json_schema
+
+_Edits = dict[tuple[str, ...], Any]
+_ABSENT: Any = object()
+
+
+class Config:
+    """The settings file of `kernel`, checked against its plugins; by default, the installed ones.
+
+    A change is live in this process's kernels when the call returns, and in others a moment later.
+    """
+
+    def __init__(self, kernel: Kernel | AsyncKernel | None = None) -> None:
+        self._kernel = kernel
+        self.path: Path = (kernel.host.home if kernel else default_home()) / FILE_NAME
+
+    @cached_property
+    def _host(self) -> Host:
+        # One that does not read the file, because it has to start while the file is invalid.
+        self._kernel = self._kernel or AsyncKernel(
+            home=self.path.parent, disable=["settings_file", "credentials_local"]
+        )
+        return self._kernel.host
+
+    def get(self, field: Field = (), default: Any = None) -> Any:
+        """What the file says of a field, or all that it says. Defaults are not filled in."""
+        document = self._parse(read_text(self.path))
+        path = find(field, document.data, self._host.sections).path if field else ()
+        wanted = {name: v for name, v in document.data.items() if path[:1] in ((), (name,))}
+        # What is invalid is not shown: it may be a key that was pasted in.
+        if faults := self._faults(as_source(self.path, Document(wanted, document.lines))):
+            raise SettingsError("; ".join(faults.values()))
+        value = _at(document.data, path)
+        return default if value is _ABSENT else value
+
+    def faults(self) -> list[str]:
+        """What a kernel would refuse in the file as it is now."""
+        document = self._parse(read_text(self.path))
+        return list(self._faults(as_source(self.path, document)).values())
+
+    def schema(self) -> dict[str, Any]:
+        return json_schema(self._host.sections)
+
+    def set(self, field: Field, value: Any) -> None:
+        self.update({field: value})
+
+    def update(
+        self,
+        values: Mapping[Field, Any],
+        *,
+        must_go_live: bool = False,
+        before_saving: Callable[[str], object] = lambda old_text: None,
+    ) -> None:
+        """Set several fields in one step. `before_saving` runs under the lock, once they pass.
+
+        With `must_go_live`, an earlier fault that would hold them back refuses them too.
+        """
+
+        def change(text: str) -> str:
+            data = self._parse(text).data
+            edits: _Edits = {}
+            for field, given in values.items():
+                place, value = find(field, edited(data, edits), self._host.sections), _plain(given)
+                if place.unknown:
+                    # Beneath an unknown heading the kernel would only warn, and ignore the value.
+                    self._check_alone(place.unknown, "")
+                edits |= dict.fromkeys(place.twins, REMOVE) | {place.path: value}
+            if must_go_live:
+                faults = self._faults(Source(FILE_NAME, edited(data, edits)))
+                touched = {field_key(FILE_NAME), *(field_key(path[0]) for path in edits)}
+                if held_back := [why for name, why in faults.items() if field_key(name) in touched]:
+                    raise self._refusal("; ".join(held_back))
+            changed = self._apply(text, data, edits)
+            before_saving(text)
+            return changed
+
+        self._save(change)
+
+    def unset(self, field: Field) -> bool:
+        """Remove a field, and say whether the file had it."""
+        edits: _Edits = {}
+
+        def change(text: str) -> str:
+            data = self._parse(text).data
+            place = find(field, data, self._host.sections)
+            edits.clear()
+            if _at(data, place.path) is _ABSENT:
+                return text
+            edits.update(dict.fromkeys([place.path, *place.twins], REMOVE))
+            return self._apply(text, data, edits)
+
+        self._save(change)
+        return bool(edits)
+
+    def route(self, name: str) -> tuple[str, ...] | None:
+        """The heading under which a route's fields go, or None if there is no such route."""
+        data, sections = self._parse(read_text(self.path)).data, self._host.sections
+        owner = self._host.generation.owners.get(name)
+        for section in sections:
+            further = section.name, "routes", name
+            if section.name == name and issubclass(section.model, RouteSettings):
+                return (name,)
+            in_file = _at(data, find(further, data, sections).path) is not _ABSENT
+            if in_file or (owner and owner.section is section):
+                return further
+        return None
+
+    def _save(self, change: Callable[[str], str]) -> None:
+        assert self._host.generation  # started before the lock is taken, which others wait for
+        rewrite(self.path, change)
+        for file in watched_at(self.path):
+            file.read_now()
+
+    def _apply(self, text: str, data: dict[str, Any], edits: _Edits) -> str:
+        """Faults that were there before do not stand in the way, or none could be mended."""
+        if after := self._faults(Source(FILE_NAME, edited(data, edits))):
+            before = self._faults(Source(FILE_NAME, data))
+            added = [fault for name, fault in after.items() if name not in before]
+            if added and FILE_NAME not in before:
+                raise self._refusal("; ".join(added))
+            for path, value in edits.items():  # an earlier fault may be hiding a new one
+                if value is not REMOVE:
+                    self._check_alone(path, value)
+        return edit_yaml(text, self.path, edits)
+
+    def _check_alone(self, path: tuple[str, ...], value: Any) -> None:
+        """Alone, a field lacks its neighbours, so only a fault that is blamed on it counts."""
+        source = Source(FILE_NAME, edited({}, {path: value}), _blame(len(path)))
+        for fault in self._faults(source).values():
+            if fault.startswith(f"{FILE_NAME}: "):
+                raise self._refusal(fault)
+
+    def _refusal(self, fault: str) -> SettingsError:
+        fault = fault.removeprefix("settings: ").removeprefix(f"{FILE_NAME}: ")
+        return SettingsError(f"{self.path} was not changed. {fault}")
+
+    def _faults(self, source: Source) -> dict[str, str]:
+        try:
+            return self._host.check(source)
+        except SettingsError as error:
+            return {FILE_NAME: str(error)}
+
+    def _parse(self, text: str) -> Document:
+        return parse_yaml(text, self.path) or Document({}, {})
+
+
+def _blame(depth: int) -> Callable[[tuple[str | int, ...]], str | None]:
+    return lambda path: FILE_NAME if len(path) >= depth else None
+
+
+def _at(data: Any, path: tuple[str, ...]) -> Any:
+    for name in path:
+        data = data.get(name, _ABSENT) if isinstance(data, dict) else _ABSENT
+    return data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
