@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -13,8 +14,9 @@ from llmbay import Kernel, Message, Usage
 from llmbay_llm_cache import Cache
 from llmbay_llm_limits import Limits
 from llmbay_llm_openai import OpenAI
+from llmbay_llm_retry import Retry
 from llmbay_llm_telemetry import Telemetry
-from llmbay_testing import ScriptedModel, ScriptedServer
+from llmbay_testing import Answer, Failure, ScriptedModel, ScriptedServer
 
 ROOMY = {"concurrency": 20, "requests_per_minute": 1e9, "tokens_per_minute": 1e12}
 FEATURES = {
@@ -94,21 +96,34 @@ def cache(home):
             )
 
 
+def enforcing(per_second):
+    accepted = deque(maxlen=per_second)
+
+    def decide(request):
+        if len(accepted) == per_second and request.time - accepted[0] < 1:
+            return Failure(429, headers={"retry-after": "0.1"})
+        accepted.append(request.time)
+        return Answer(["ok"], usage=Usage(100, 400), gap=0.05)
+
+    return decide
+
+
 def share_of_rate(home):
-    """1,000 prompts over HTTP, against limits that each allow 200 of them a second."""
+    """1,000 prompts to a server that refuses more than 100 in any one second."""
     cases = [
-        ("requests_async", in_tasks, {"requests_per_minute": 12_000}),
-        ("requests_threads", in_threads, {"requests_per_minute": 12_000}),
-        ("tokens_async", in_tasks, {"tokens_per_minute": 12_000 * 500}),
+        ("requests_async", in_tasks, {"requests_per_minute": 6000}),
+        ("requests_threads", in_threads, {"requests_per_minute": 6000}),
+        ("tokens_async", in_tasks, {"tokens_per_minute": 6000 * 500}),
     ]
     for name, run, limits in cases:
-        with ScriptedServer().answers("ok", usage=Usage(100, 400), gap=0.05) as server:
+        with ScriptedServer().responds(enforcing(100)) as server:
             routes = {"r": {"base_url": server.url + "/v1", "limits": limits}}
             settings = {"model": "r/m", "openai": {"routes": routes}}
-            with Kernel(settings, [OpenAI, Limits], discover=False, home=home) as kernel:
+            with Kernel(settings, [OpenAI, Limits, Retry], discover=False, home=home) as kernel:
                 run(kernel, ["Hi"] * 1000)
         times = [request.time for request in server.requests]
-        show(f"share_of_{name}", 100 * 999 / (max(times) - min(times)) / 200, "%")
+        show(f"share_of_{name}", 100 * 999 / (max(times) - min(times)) / 100, "%")
+        show(f"refused_of_{name}", len(times) - 1000, "requests")
 
 
 if __name__ == "__main__":

@@ -271,23 +271,26 @@ def test_the_oldest_replies_make_room_and_a_huge_one_evicts_nothing(make, script
     assert len(stored_bytes(file)) <= 2**18
 
 
-def test_threads_and_forked_processes_share_one_file(make, observer):
+def test_threads_and_forked_processes_share_one_file_after_the_parent_closes_it(make, observer):
     def ask(kernel, name):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(kernel.complete, [f"{name} {number}" for number in range(20)]))
 
     def child(kernel, name):
         assert kernel.complete("parent 0").cached
+        kernel.complete(name)
+        opened.wait(10)
         closed.wait(10)
         ask(kernel, name)
 
     fork = multiprocessing.get_context("fork")
-    closed = fork.Event()
+    opened, closed = fork.Barrier(3), fork.Event()
     with make() as kernel:
         ask(kernel, "parent")
         children = [fork.Process(target=child, args=(kernel, name)) for name in "ab"]
         for process in children:
             process.start()
+        opened.wait(10)
     closed.set()
     for process in children:
         process.join()

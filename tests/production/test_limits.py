@@ -1,4 +1,5 @@
 import asyncio
+import statistics
 import sys
 import threading
 import time
@@ -9,7 +10,7 @@ import pytest
 from llmbay import AsyncKernel, Finish, Kernel, LLMError, SettingsError, TextDelta, Usage
 from llmbay_llm_limits import Limits
 from llmbay_llm_retry import Retry
-from llmbay_testing import ScriptedModel
+from llmbay_testing import Answer, ScriptedModel
 
 OLD, NEW = "http://127.0.0.1:1", "http://127.0.0.1:2"  # names only: the model is in process
 
@@ -262,20 +263,25 @@ async def test_a_hint_that_retry_refuses_pauses_nobody(make, scripted_model, hin
 
 
 async def test_a_thousand_prompts_all_pass_a_server_that_enforces_its_limit(enforcing_server):
-    server, per_minute = enforcing_server(15_000), 15_000
+    server = enforcing_server(18_000)
     route = {
         "base_url": server.url + "/v1",
-        "limits": {"concurrency": 50, "requests_per_minute": per_minute},
+        "limits": {"concurrency": 50, "requests_per_minute": 18_000},
         "retry": {"max_retries": 0},
     }
     async with AsyncKernel({"model": "r/m", "openai": {"routes": {"r": route}}}) as kernel:
         replies = await asyncio.gather(*(kernel.complete(f"Prompt {n}") for n in range(1000)))
     assert [reply.text for reply in replies] == ["ok"] * 1000
     assert len(server.requests) == 1000
-    # The best quarter of the run, since a busy machine can stall any part of it.
-    times = sorted(request.time for request in server.requests)
-    quickest = min(end - begin for begin, end in zip(times, times[250:], strict=False))
-    assert 250 / quickest >= 0.9 * per_minute / 60
+
+
+async def test_a_queue_moves_at_nine_tenths_of_the_limit_or_better(make, scripted_model):
+    times = []
+    scripted_model.responds(lambda request: times.append(time.monotonic()) or Answer(["ok"]))
+    await finish(*await start(make({"requests_per_minute": 6000}), ["Hi"] * 100))
+    # Past the head start of the first few calls; the median, since a busy machine may stall.
+    spans = [end - begin for begin, end in zip(times[10:], times[40:], strict=False)]
+    assert 90 <= 30 / statistics.median(spans) <= 102
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,19 @@ def test_tokens_beyond_the_estimate_delay_the_other_kernels(make, scripted_model
         assert time.monotonic() - began > 0.7
 
 
+def test_a_stream_finishes_after_the_plugin_is_removed(redis_url, scripted_model):
+    scripted_model.answers("Li", "ma", hold_after=1)
+    limits = {"tokens_per_minute": 10**6, "redis_url": redis_url}
+    with Kernel({"scripted": {"limits": limits}}, [scripted_model], discover=False) as kernel:
+        handle = kernel.add_plugin(Limits)
+        with kernel.stream("Capital?", model="scripted/m") as stream:
+            pieces = stream.text()
+            assert next(pieces) == "Li"
+            handle.dispose()
+            scripted_model.release()
+            assert list(pieces) == ["ma"]
+
+
 def test_an_outage_is_told_once_and_local_limits_hold_until_it_ends(make, observer):
     with running_redis() as port:
         kernel = make(Kernel, f"redis://127.0.0.1:{port}", requests_per_minute=1200)

@@ -94,8 +94,7 @@ class Gate:
 
     async def _try_to_enter(self, ticket: Ticket) -> float:
         route = ticket.request.route
-        live = self._host.generation.routes.get(route.name)
-        if not live or (live.base_url, live.api_key_env) != (route.base_url, route.api_key_env):
+        if self._host.has_moved(route):
             raise RouteMoved  # the kernel would say so too, but only after a wait for nothing
         if wait := await self._rest_of_pause():
             return wait

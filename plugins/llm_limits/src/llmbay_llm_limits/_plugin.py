@@ -50,8 +50,8 @@ class Limits:
         shared: dict[str, SharedPace] = {}
         self._shared = shared
         yield
-        for pace in shared.values():
-            pace.close()
+        while shared:
+            shared.popitem()[1].close()
 
     @hookimpl
     def llmbay_middleware(self, routes: Mapping[str, Route]) -> list[Middleware]:

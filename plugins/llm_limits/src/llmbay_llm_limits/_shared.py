@@ -10,7 +10,6 @@ import asyncio
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import TYPE_CHECKING, cast
 from urllib.parse import urlsplit
 
@@ -33,6 +32,7 @@ class SharedPace:
         parts = urlsplit(url)
         self._address = parts.netloc.rpartition("@")[2] or parts.path
         self._thread = ThreadPoolExecutor(1, "llmbay-redis")
+        self._client: Redis | None = None
         self._failed_at: float | None = None
 
     async def book(self, route: Route, seconds: float) -> float:
@@ -44,8 +44,9 @@ class SharedPace:
         self._thread.submit(self._book, route, seconds, _KEPT_MS / 1000)
 
     def close(self) -> None:
-        self._thread.submit(lambda: self._client.close())
-        self._thread.shutdown(wait=False)
+        """Calls in flight can still settle up. The thread ends when they let go of this."""
+        if self._client:
+            self._client.connection_pool.disconnect(inuse_connections=False)
 
     def _book(self, route: Route, seconds: float, slack: float) -> float:
         if self._failed_at and time.monotonic() - self._failed_at < _TRY_AGAIN_AFTER:
@@ -70,7 +71,11 @@ class SharedPace:
 
     def _ask(self, key: str, seconds: float, slack: float) -> float:
         from pyrate_limiter import GCRA, Rate, RedisStateStore, StateStore
+        from redis import Redis
 
+        self._client = self._client or Redis.from_url(
+            self._url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT
+        )
         # One unit is a microsecond. A burst of the call's own length and the slack lets it in
         # exactly when the earlier calls have been paid for.
         length = round(seconds * 1e6)
@@ -79,9 +84,3 @@ class SharedPace:
         store: StateStore = RedisStateStore(self._client, key, _KEPT_MS)
         decision = store.check(GCRA(), [rate], whole * 1000 + micros // 1000, length)
         return (cast("Decision", decision).retry_after_ms or 0) / 1000
-
-    @cached_property
-    def _client(self) -> Redis:
-        from redis import Redis
-
-        return Redis.from_url(self._url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT)
