@@ -24,6 +24,7 @@ from ._records import FINGERPRINT, FORMAT, OUTCOME
 
 _JSONL_SUFFIXES = (".jsonl", ".ndjson")
 _RECORD_START = '{"row":'
+_OUR_COLUMNS = {"row", "error_code", "fingerprint"}
 _MOST_COLUMNS = 16_384  # what a spreadsheet can hold
 _FORMULA = re.compile(r"[\t\r]|\s*[=@+\-＝＠＋－]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
@@ -92,13 +93,13 @@ class OutputFile:
         line = 1
         try:
             for cells in filter(any, reader):
-                if UNDECODED.search("".join(cells)) or (names and len(cells) != len(names)):
+                if UNDECODED.search("".join(cells)):
                     raise csv.Error
-                if names:
-                    yield line, dict(zip(names, cells, strict=True))
-                elif "fingerprint" in cells and len(set(cells)) == len(cells):
+                if not names and set(cells) >= _OUR_COLUMNS and len(set(cells)) == len(cells):
                     names = cells
                     self.add_columns(names)
+                elif len(cells) == len(names) and cells[names.index("fingerprint")].strip("\0"):
+                    yield line, dict(zip(names, cells, strict=True))
                 else:
                     raise csv.Error
                 line = reader.line_num + 1

@@ -1,0 +1,111 @@
+from pathlib import Path
+
+import pytest
+
+from llmbay import AsyncKernel, Kernel, LLMError
+from llmbay_batch import BatchError, complete_file
+from llmbay_testing import ScriptedModel
+
+
+def run(kernel, name, content, **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return complete_file(kernel, name, "out.jsonl", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'id,prompt\n1,"Café, please"\n2,b\n'),
+        ("a.CSV", '\ufeffID , Prompt \r\n1, "Café, please"\r\n\r\n2, b \r\n,\r\n'),
+        ("a.csv", "sep=;\nid;prompt;\n1;Café, please;\n2;b;"),
+        ("a.csv", 'My export\n\nid,prompt\r1,"Café, please"\r2,b\r'),
+        ("a.csv", "prompt\nCafé, please\nb\n"),
+        ("a.tsv", "prompt\tid\nCafé, please\t1\nb\t2\n"),
+        ("a.jsonl", '\ufeff{"Prompt": "Caf\\u00e9, please"}\r\n  \r\n"b"'),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "Café, please"}]}\n{"prompt": "b"}'),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_prompts(kernel, asked, name, content):
+    assert run(kernel, name, content).answered == 2
+    assert asked() == ["Café, please", "b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("a.jsonl", '"a"\n\n{"prompt": "b"\n', "line 3: .*one object on each line"),
+        ("a.jsonl", '[{"prompt": "a"}]', "line 1: this is not a JSON object"),
+        ("a.jsonl", "[" * 100_000, "line 1: "),
+        ("a.jsonl", '"a"\n{"prompt": " "}\n{"text": "c"}', "line 2: it has no prompt.*\n.*line 3"),
+        ("a.jsonl", '{"prompt": 7}', "line 1: its prompt is not text"),
+        ("a.jsonl", '{"prompt": "a", "Prompt": "b"}', "line 1: it has prompt twice"),
+        ("a.jsonl", '{"prompt": "a", "messages": ["b"]}', "line 1: it has both"),
+        ("a.jsonl", '{"prompt": "a", "tools": 3}', "line 1: its tools cannot be read"),
+        ("a.jsonl", '{"messages": [{"content": "a"}]}', "line 1: .*lacks the key 'role'"),
+        ("a.jsonl", '{"prompt": "a", "model": "scriptd/m"}', "line 1: .*Did you mean 'scripted'"),
+        ("a.jsonl", "", "has no rows"),
+        ("a.csv", 'prompt,temperature\n"a\nb",1\nc,warm\n', "line 4: Parameter temperature"),
+        ("a.csv", "id,prompt\n1,a\n2,b, and c\n", "line 3: it has 3 cells, and the header 2"),
+        ("a.csv", 'id,prompt\n1,"a\n2,b\n', "line 2: a quote is not closed"),
+        ("a.csv", "id,question\n1,a\n", "line 1: expected a header with a prompt column"),
+        ("a.csv", "prompt,Prompt\na,b\n", "line 1: two columns have the same name"),
+        ("a.csv", "prompt\na\nCafé\n".encode("cp1252"), "line 3 is not UTF-8"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_row_is_named_by_line_before_anything_is_sent(
+    kernel, asked, name, content, complaint
+):
+    with pytest.raises(BatchError, match=complaint):
+        run(kernel, name, content)
+    assert asked() == []
+    assert not Path("out.jsonl").exists()
+
+
+def test_a_long_cell_keeps_its_lines_and_indentation(kernel, asked):
+    prompt = "    indented\u2028\n" + "x" * 200_000
+    run(kernel, "a.csv", f'prompt\n"{prompt}"\n')
+    assert asked() == [prompt]
+
+
+def test_a_rows_options_override_the_batchs_and_other_fields_are_reported(kernel, model):
+    content = "prompt,System,Max tokens,temprature\na,Be brief,50,1\nb,,,\n"
+    summary = run(kernel, "a.csv", content, system="Be kind", max_tokens=99)
+    sent = [(r.messages[0].text, r.params.max_tokens) for r in model.requests]
+    assert sent == [("Be brief", 50), ("Be kind", 99)]
+    assert summary.unsent_fields == ["temprature"]
+
+
+def test_with_a_template_every_field_is_data(kernel, asked, records):
+    template = 'Rate the {model}: {Review text}. Answer as {"stars": 3}'
+    run(kernel, "a.csv", "model,review text,text\nCivic,Fine {model},mine\n", template=template)
+    assert asked() == ['Rate the Civic: Fine {model}. Answer as {"stars": 3}']
+    (record,) = records("out.jsonl")
+    assert (record["input_model"], record["input_text"]) == ("Civic", "mine")
+    assert record["model"] == "scripted/m"
+
+
+def test_a_template_must_name_fields_that_the_rows_have(kernel):
+    with pytest.raises(BatchError, match="line 2: it lacks the field 'a'"):
+        run(kernel, "a.jsonl", '{"a": 1}\n{"b": 2}', template="{a}")
+    with pytest.raises(BatchError, match="names no field"):
+        run(kernel, "a.jsonl", '{"a": 1}', template="Hello")
+
+
+def test_a_missing_or_unknown_model_is_one_error(kernel):
+    with pytest.raises(LLMError, match="no route 'nope'"):
+        run(kernel, "a.jsonl", '"a"', model="nope/m")
+    with Kernel(discover=False) as bare, pytest.raises(BatchError, match=r"^No model was named"):
+        run(bare, "a.jsonl", '"a"')
+
+
+async def test_the_async_call_records_output_usage_and_tool_calls(write_prompts, records):
+    model = ScriptedModel().answers('{"n": 1}').answers("prose").answers(calls=[("t", {})])
+    source = write_prompts("a", "b", {"prompt": "c", "tools": [{"name": "t"}]})
+    async with AsyncKernel({"model": "scripted/m"}, [model], discover=False) as kernel:
+        summary = await complete_file(kernel, source, "out.jsonl", output=dict[str, int])
+    good, bad, calling = records("out.jsonl")
+    assert (good["output"], good["input_tokens"], good["cost"]) == ({"n": 1}, 11, None)
+    assert (bad["error_code"], bad["text"], bad["output"]) == ("invalid_output", "prose", None)
+    assert calling["tool_calls"] == [{"id": "call_3_0", "name": "t", "arguments": {}}]
+    assert (summary.input_tokens, summary.unpriced, summary.failed) == (33, 3, 1)
