@@ -1,0 +1,124 @@
+"""Generate one answer. This runs on the worker's thread."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from itertools import groupby
+from typing import Any
+
+import jinja2
+import torch
+
+from llmbay import Finish, LLMError, Params, Request, Usage
+
+from ._model import ChatModel
+from ._text import Deltas
+from ._worker import Job
+
+# One job at a time in the process: torch's seed is global, and loading patches torch.
+_turn = threading.Lock()
+
+
+def _free_the_turn() -> None:
+    global _turn
+    _turn = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_the_turn)
+
+
+def generate(model: ChatModel, job: Job) -> None:
+    request = job.call.request
+    prompt = _tokens(model, request)
+    window = job.call.facts.context_window or model.window
+    if len(prompt) >= window:
+        raise LLMError(
+            f"The prompt has {len(prompt):,} tokens, and the window of {request.model} holds "
+            f"{window:,} with the answer. Shorten the prompt.",
+            code="context_overflow",
+        )
+    most = min(window - len(prompt), request.params.max_tokens or window)
+    model.download(job)
+    with _turn:
+        job.check()
+        try:
+            finish = _run(model, job, prompt, most)
+        except torch.OutOfMemoryError:
+            message = f"{request.model} ran out of memory. Use a smaller model or prompt."
+            raise LLMError(message, code="too_large") from None
+        except (ValueError, TypeError) as error:
+            message = f"transformers refused the request: {error}"
+            raise LLMError(message, code="invalid_request") from error
+    job.emit(finish)
+
+
+def _run(model: ChatModel, job: Job, prompt: list[int], most: int) -> Finish:
+    network, tokenizer, params = model.network(), model.tokenizer, job.call.request.params
+    declared = network.generation_config.eos_token_id
+    ends = {*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id}
+    ends.discard(None)
+    deltas = Deltas(tokenizer, tokenizer.decode(prompt), ends, params.stop or (), job.emit)
+    given = torch.tensor([prompt], device=network.device)
+    with contextlib.ExitStack() as stack:
+        # Before each layer and not each token, since reading a long prompt is one slow step.
+        for layers in network.modules():
+            for layer in layers if isinstance(layers, torch.nn.ModuleList) else ():
+                stack.enter_context(layer.register_forward_pre_hook(lambda *_: job.check()))
+        if params.seed is not None:
+            stack.enter_context(torch.random.fork_rng())
+            torch.manual_seed(params.seed)
+        tokens = network.generate(
+            given,
+            attention_mask=torch.ones_like(given),
+            max_new_tokens=most,
+            num_beams=1,
+            eos_token_id=list(ends) or None,
+            pad_token_id=min(ends, default=None),
+            streamer=deltas,
+            stopping_criteria=[lambda *_, **__: deltas.ended],
+            **_sampling(params),
+        )
+    usage = Usage(len(prompt), tokens.shape[1] - len(prompt))
+    return Finish("stop" if deltas.ended else "length", usage, served_model=model.choice.name)
+
+
+def _tokens(model: ChatModel, request: Request) -> list[int]:
+    # Many templates read one system message and drop the rest, or insist that roles alternate.
+    chat = [
+        {"role": role, "content": "\n\n".join(message.text for message in messages)}
+        for role, messages in groupby(request.messages, lambda message: message.role)
+    ]
+    variables: Any = request.params.extra_body.get("chat_template_kwargs") or {}
+    try:
+        if request.params.reasoning_effort == "none":
+            template = model.tokenizer.get_chat_template()
+            if "<think>" in template and "enable_thinking" not in template:
+                raise ValueError("its reasoning cannot be switched off")
+            variables = {"enable_thinking": False, **variables}
+        tokens: list[int] = model.tokenizer.apply_chat_template(
+            chat,
+            add_generation_prompt=True,
+            sanitize_control_tokens=True,  # so that text in a prompt cannot forge a turn
+            return_dict=False,
+            **variables,
+        )
+    except (jinja2.TemplateError, ValueError, TypeError) as error:
+        message = f"The chat template of {request.model} refuses this request: {error}"
+        raise LLMError(message, code="unsupported") from None
+    return tokens
+
+
+def _sampling(params: Params) -> dict[str, Any]:
+    """What the caller leaves open is as the model's makers set it."""
+    extra = params.extra_body
+    chosen: dict[str, Any] = {"temperature": params.temperature, "top_p": params.top_p}
+    chosen |= {name: extra.get(name) for name in ("top_k", "min_p")}
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    if chosen:
+        chosen = {"do_sample": False} if params.temperature == 0 else chosen | {"do_sample": True}
+    if (penalty := extra.get("repetition_penalty")) is not None:
+        chosen["repetition_penalty"] = float(penalty) if isinstance(penalty, int) else penalty
+    return chosen

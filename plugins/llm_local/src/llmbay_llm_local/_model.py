@@ -1,0 +1,147 @@
+"""Load a chat model from the hub or a folder: the small files at once, the weights on demand.
+
+Code in a model's repository is never run, and weights are read only from safetensors.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import torch
+from huggingface_hub import errors, hf_hub_download
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from llmbay import Call, LLMError
+
+from ._settings import LocalRoute
+from ._worker import Job
+
+_WEIGHTS = "model.safetensors"
+
+
+class Choice(NamedTuple):
+    name: str
+    device: str
+    dtype: str
+
+    @classmethod
+    def of(cls, call: Call) -> Self:
+        settings, name = cast(LocalRoute, call.route.settings), call.request.model_id
+        if os.path.isdir(folder := os.path.expanduser(name)):
+            name = os.path.abspath(folder)
+        elif not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+            raise LLMError(
+                f"{name!r} is neither a folder nor a model's name on the hub. Write "
+                "local/OWNER/NAME, local/./relative/folder or local//absolute/folder.",
+                code="invalid_request",
+            )
+        return cls(name, settings.device, settings.dtype)
+
+
+class ChatModel:
+    def __init__(self, choice: Choice, job: Job) -> None:
+        self.choice, self._device = choice, _device(choice.device)
+        self._network: Any = None
+        with self._explained():
+            config = job.wait_for(
+                lambda: AutoConfig.from_pretrained(choice.name, trust_remote_code=False)
+            )
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(
+                choice.name, trust_remote_code=False
+            )
+        if not self.tokenizer.chat_template:
+            raise LLMError(
+                f"{choice.name} has no chat template, so it is not a chat model. "
+                "Look for its Instruct or Chat variant.",
+                code="unsupported",
+            )
+        self.window: int = getattr(
+            config.get_text_config(), "max_position_embeddings", self.tokenizer.model_max_length
+        )
+
+    def download(self, job: Job) -> None:
+        """Loading would fetch the weights too, but could not be cancelled meanwhile."""
+        name = self.choice.name
+        if self._network is not None or os.path.isabs(name):
+            return
+        with self._explained():
+            try:
+                index = Path(hf_hub_download(name, f"{_WEIGHTS}.index.json")).read_bytes()
+                files = sorted(set(json.loads(index)["weight_map"].values()))
+            except errors.EntryNotFoundError:
+                files = [_WEIGHTS]
+            for file in files:
+                job.wait_for(partial(hf_hub_download, name, file))
+
+    def network(self) -> Any:
+        if self._network is None:
+            with self._explained():
+                network: Any
+                network, report = AutoModelForCausalLM.from_pretrained(
+                    self.choice.name,
+                    dtype=self.choice.dtype,
+                    use_safetensors=True,
+                    trust_remote_code=False,
+                    output_loading_info=True,
+                )
+                if missing := report["missing_keys"]:  # transformers fills them in at random
+                    raise ValueError(f"its files lack weights such as {min(missing)}")
+            self._network = network.to(self._device)
+        return self._network
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise _explain(error, self.choice.name) from error
+
+
+def _explain(error: Exception, name: str) -> LLMError:
+    """transformers wraps the hub's errors, so the class is found among the causes."""
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+    status = next(
+        (c.response.status_code for c in causes if isinstance(c, errors.HfHubHTTPError)), None
+    )
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return LLMError(f"{name} has no safetensors weights. Choose another model.", "unsupported")
+    if status in (401, 403, 404):
+        return LLMError(
+            f"{name} is not a folder here, and the hub does not offer it (HTTP {status}). Check "
+            "the name. For a gated or private model, get access and run `hf auth login`.",
+            code="invalid_request",
+            status=status,
+        )
+    reason = str(error).partition("\n")[0].strip().rstrip(".")
+    if status or any(map(_is_unreachable, causes)):
+        return LLMError(f"{name} could not be downloaded: {reason}.", "connection", status=status)
+    if "trust_remote_code" in str(error):
+        reason = "it needs code from its repository, which llmbay never runs"
+    return LLMError(f"{name} cannot be loaded: {reason}.", code="unsupported")
+
+
+def _is_unreachable(error: BaseException) -> bool:
+    # By name, because which httpx the hub's client is built on differs between its versions.
+    from_transport = type(error).__module__.startswith("httpx")
+    return from_transport or isinstance(error, errors.LocalEntryNotFoundError)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise LLMError(
+            f"torch cannot use the device {name!r}: {error}. Change `device` in the settings.",
+            code="unsupported",
+        ) from None

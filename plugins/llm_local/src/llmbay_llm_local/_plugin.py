@@ -1,0 +1,71 @@
+"""The hooks. Everything that can be refused without the model is refused here."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
+
+from llmbay import Call, Event, LLMError, ModelFacts, Route, Section, Text, hookimpl
+
+from ._settings import LocalSettings
+from ._worker import Worker
+
+_DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+_DEFAULT_WINDOW = 32_768
+_MAX_TOKENS = 2048  # a small model that starts to repeat itself would go on for an hour
+_EXTRA_BODY = ("top_k", "min_p", "repetition_penalty", "chat_template_kwargs")
+
+
+class Local:
+    @hookimpl
+    def llmbay_settings(self) -> Section:
+        return Section("local", LocalSettings)
+
+    @hookimpl
+    def llmbay_routes(self, settings: LocalSettings) -> list[Route]:
+        known = {_DEFAULT_MODEL: ModelFacts.model_construct(context_window=_DEFAULT_WINDOW)}
+        every_model = ModelFacts.model_construct(
+            tools=False,
+            images=False,
+            documents=False,
+            json_schema=False,
+            efforts=("none",),
+            refuses=("prefill",),
+            max_tokens=_MAX_TOKENS,
+        )
+        further = [Route(name, own, known, every_model) for name, own in settings.routes.items()]
+        return [
+            Route("local", settings, known, every_model, suggested_model=_DEFAULT_MODEL),
+            *further,
+        ]
+
+    @hookimpl
+    def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
+        if lacks := list(_lacking(call)):
+            raise LLMError(
+                f"A local model does not take: {'; '.join(lacks)}. Nothing was downloaded. "
+                "Change the request, or run the model behind a server such as llama.cpp.",
+                code="unsupported",
+            )
+        return self._worker.stream(call)
+
+    @hookimpl
+    def llmbay_lifespan(self) -> closing[Worker]:
+        self._worker = Worker()
+        return closing(self._worker)
+
+
+def _lacking(call: Call) -> Iterator[str]:
+    """What the route's facts cannot say, and what `models:` cannot make true."""
+    request = call.request
+    for name in sorted(request.params.extra_body.keys() - _EXTRA_BODY):
+        yield f"{name} in extra_body (it takes: {', '.join(_EXTRA_BODY)})"
+    if request.params.extra_headers:
+        yield "extra_headers"
+    if request.tools or any(message.role == "tool" for message in request.messages):
+        yield "tools"
+    asked = (block for m in request.messages if m.role == "user" for block in m.blocks)
+    if not all(isinstance(block, Text) for block in asked):
+        yield "images or documents"
+    if request.output and call.facts.json_schema:
+        yield "`schema: true`"

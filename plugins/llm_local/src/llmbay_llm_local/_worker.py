@@ -1,0 +1,117 @@
+"""Run calls one after another on a thread of their own, and hand their events to any loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, TypeVar
+
+from llmbay import Call, Event, Finish, LLMError
+
+if TYPE_CHECKING:
+    from ._model import ChatModel
+
+T = TypeVar("T")
+_CHECK_EVERY = 0.05  # seconds
+
+
+class Cancelled(BaseException):
+    """Unwinds the worker. Not an Exception, so that no library's fallback catches it."""
+
+
+class Job:
+    """One call, as the worker's thread sees it."""
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.cancelled = call, False
+        self.events: asyncio.Queue[Event | Exception] = asyncio.Queue()
+        self._loop, self._caller = asyncio.get_running_loop(), threading.current_thread()
+
+    def check(self) -> None:
+        exiting = self._caller is threading.main_thread() and not self._caller.is_alive()
+        if self.cancelled or exiting:
+            raise Cancelled
+
+    def emit(self, event: Event | Exception) -> None:
+        try:
+            self._loop.call_soon_threadsafe(self.events.put_nowait, event)
+        except RuntimeError:  # its loop has closed
+            self.cancelled = True
+
+    def wait_for(self, download: Callable[[], T]) -> T:
+        """A download cannot be interrupted, so it gets a thread that can be left behind."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(download())
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=run, name="llmbay-download", daemon=True).start()
+        while not wait([result], _CHECK_EVERY).done:
+            self.check()
+        return result.result()
+
+
+class Worker:
+    """Its thread lives while there are jobs. As a daemon, it would abort an exit inside torch."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Job] = deque()
+        self._models: dict[str, ChatModel] = {}
+        self._lock = threading.Lock()
+
+    async def stream(self, call: Call) -> AsyncIterator[Event]:
+        job = Job(call)
+        with self._lock:
+            self._jobs.append(job)
+            if len(self._jobs) == 1:
+                threading.Thread(target=self._work, name="llmbay-local", daemon=False).start()
+        try:
+            while True:
+                if isinstance(event := await job.events.get(), Exception):
+                    raise event
+                yield event
+                if isinstance(event, Finish):
+                    return
+        finally:
+            job.cancelled = True
+
+    def close(self) -> None:
+        """Frees the models, once a call in flight has finished."""
+        self._models = {}
+
+    def _work(self) -> None:
+        while True:
+            job = self._jobs[0]
+            try:
+                job.check()
+                _answer(job, self._models)
+            except Cancelled:
+                pass
+            except Exception as error:
+                job.emit(error)
+            with self._lock:
+                self._jobs.popleft()
+                if not self._jobs:
+                    return
+
+
+def _answer(job: Job, models: dict[str, ChatModel]) -> None:
+    """`models` holds the latest model of each route."""
+    try:
+        from ._generation import generate
+        from ._model import ChatModel, Choice
+    except ImportError as error:
+        raise LLMError(
+            f"Local models need torch and transformers ({error}). Install the extra `local`.",
+            code="unsupported",
+        ) from error
+    route, choice = job.call.route.name, Choice.of(job.call)
+    if route not in models or models[route].choice != choice:
+        models[route] = ChatModel(choice, job)
+    generate(models[route], job)
