@@ -190,3 +190,12 @@ def test_a_server_that_cuts_the_prompt_is_reported_and_not_believed(
     kernel.complete(PROSE * 20)
     assert records.of("input_truncated")[0].data["reported"] == 512
     assert count(kernel, PROSE * 20).tokens == before
+
+
+def test_a_hidden_system_prompt_does_not_inflate_long_requests(kernel_with, scripted_model):
+    kernel, short = kernel_with(), PROSE[:500]
+    long_before = count(kernel, PROSE * 50).tokens
+    scripted_model.answers("Ok", usage=Usage(count(kernel, short).tokens + 200, 1))
+    reported = kernel.complete(short).usage.input_tokens
+    assert count(kernel, short).tokens >= reported
+    assert count(kernel, PROSE * 50).tokens < long_before + 300

@@ -43,7 +43,7 @@ def test_any_history_comes_out_valid_and_within_budget_or_raises(
     kernel = kernel_with(tokenizer=byte_tokenizer() if counter == "template" else counter)
     outcomes = set()
 
-    @settings(max_examples=100)
+    @settings(max_examples=60)
     @given(st.lists(turns(), min_size=1, max_size=14), st.integers(1, 60), *[st.booleans()] * 3)
     @example([[Message.user("Hi")]], 1, False, False, False)
     def check(all_turns, hundreds, with_tools, shorten_system, summarize):

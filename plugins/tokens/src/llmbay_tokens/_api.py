@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from typing import Unpack
 
 from llmbay import (
@@ -46,12 +45,14 @@ def count(
     request = Request.build(messages, host.generation.model or _NO_MODEL, **options)
     meter, route = _meter(host), _route(host, request.model)
     counter, reason = _counter(meter, route, request.model_id, tokenizer)
-    ratio = 1 if tokenizer else meter.lessons(request.model, route).ratio(counter)
+    counted = tokens = counter.total(request)
+    if not tokenizer:
+        tokens = meter.lessons(request.model, route).correction(counter).apply(counted)
     reason = reason or counter.doubt(request)
-    if ratio != 1:
-        corrected = f"multiplied by {ratio:.2f} to agree with the server"
+    if tokens != counted:
+        corrected = f"corrected from {counted:,} by what the server has reported"
         reason = f"{reason}; {corrected}" if reason else corrected
-    return Count(math.ceil(counter.total(request) * ratio), not reason, counter.name, reason)
+    return Count(tokens, not reason, counter.name, reason)
 
 
 def count_text(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
@@ -11,6 +10,7 @@ from llmbay import LLMError, Message, Request
 
 from ._budget import Fitting, Window
 from ._counter import Counter
+from ._lessons import Correction
 from ._plan import Plan
 from ._shorten import shorten
 
@@ -56,11 +56,11 @@ class Cutter:
         window: Window,
         budget: int,
         counter: Counter,
-        ratio: float,
+        correction: Correction,
     ) -> None:
         self.request, self.window, self.counter = request, window, counter
-        self._fitting, self._budget, self._ratio = fitting, budget, ratio
-        self.room = room = math.floor(budget / ratio)
+        self._fitting, self._budget, self._correction = fitting, budget, correction
+        self.room = room = correction.undo(budget)
         """The budget in the counter's own tokens."""
         self.summary_room = min(room // 8, _LONGEST_SUMMARY) if fitting.summarize else 0
         while True:
@@ -111,7 +111,7 @@ class Cutter:
             between_users = start and given[start - 1].role == given[stop].role == "user"
             messages.append(Message.assistant(mark) if between_users else Message.user(mark))
         size = self.counter.total(self.request.replace(messages=tuple(messages)))
-        tokens = math.ceil(size * self._ratio)
+        tokens = self._correction.apply(size)
         max_tokens = self.window.max_tokens_after(tokens)
         return Fitted(messages, tokens, self._budget, max_tokens, cuts)
 
@@ -124,7 +124,7 @@ class Cutter:
             part = "the system prompt" if message.role == "system" else part
             parts[part] = parts.get(part, 0) + size
         sizes = ", ".join(
-            f"{part} {math.ceil(size * self._ratio):,}"
+            f"{part} {self._correction.apply(size):,}"
             for part, size in sorted(parts.items(), key=lambda item: -item[1])
             if size
         )

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
+from dataclasses import dataclass
+from typing import Any
 
 from llmbay import Host, LLMError, Opaque, Reply, Request, Text, ToolCall, ToolResult
 
@@ -11,6 +14,7 @@ from ._counter import Counter, Estimate, kinds
 
 _SMALLEST_SAMPLE = 100  # tokens; below this, the server's framing decides the ratio
 _LOWEST, _HIGHEST = 0.6, 4.0
+_MOST_PREAMBLE = 300  # tokens that a server may add to any request
 # The ratio moves only outside this band, because each move shifts where a history is cut.
 _BAND = 0.85, 1.02
 _NAMED_WINDOW = re.compile(
@@ -20,29 +24,55 @@ _NAMED_WINDOW = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Correction:
+    """From our tokens to the server's, by their ratio at one size.
+
+    Beyond that size a part of the excess is taken as fixed. Otherwise a hidden system prompt,
+    seen beside a short request, would double the count of a long one.
+    """
+
+    ratio: float = 1
+    seen_at: int = 1
+
+    @property
+    def _fixed(self) -> float:
+        return min(max(0, (self.ratio - 1) * self.seen_at), _MOST_PREAMBLE)
+
+    @property
+    def _slope(self) -> float:
+        return self.ratio - self._fixed / self.seen_at
+
+    def apply(self, counted: int) -> int:
+        return math.ceil(min(counted * self.ratio, counted * self._slope + self._fixed))
+
+    def undo(self, tokens: int) -> int:
+        return math.floor(max(tokens / self.ratio, (tokens - self._fixed) / self._slope))
+
+
 class Lessons:
     def __init__(self, host: Host, model: str) -> None:
         self._host, self._model = host, model
-        self._ratios: dict[str, float] = {}
+        self._corrections: dict[str, Correction] = {}
         self._refused = self._warned = False
         self.window: int | None = None
         """The window that an overflow error named."""
         self.budget: int | None = None
         """Where the error named none, the tighter budget that the server then accepted."""
 
-    def ratio(self, counter: Counter) -> float:
-        return self._ratios.get(counter.name, 1.0)
+    def correction(self, counter: Counter) -> Correction:
+        return self._corrections.get(counter.name) or Correction()
 
     def from_usage(self, request: Request, counter: Counter, counted: int, reply: Reply) -> None:
         if reply.cached or reply.usage is None or counted < _SMALLEST_SAMPLE:
             return
         if Opaque in kinds([reply.message]):  # the server's own tools have added input
             return
-        reported, ratio = reply.usage.input_tokens, self.ratio(counter)
-        seen = reported / counted
-        facts = {"model": self._model, "counted": counted, "reported": reported}
-        if seen > ratio * _BAND[1]:
-            corrected = min(seen * _BAND[1], _HIGHEST)
+        reported, correction = reply.usage.input_tokens, self.correction(counter)
+        seen, expected = reported / counted, correction.apply(counted) / counted
+        facts: dict[str, Any] = {"model": self._model, "counted": counted, "reported": reported}
+        if seen > expected * _BAND[1]:
+            ratio = min(seen * _BAND[1], _HIGHEST)
         elif not kinds(request.messages) <= {Text, ToolCall, ToolResult}:
             return  # media and reasoning are counted high on purpose, which says nothing of text
         elif seen < (0.2 if isinstance(counter, Estimate) else _LOWEST):
@@ -53,18 +83,18 @@ class Lessons:
             level, self._warned = logging.INFO if self._warned else logging.WARNING, True
             self._host.record("input_truncated", message, level=level, **facts)
             return
-        elif seen < ratio * _BAND[0]:
+        elif seen < expected * _BAND[0]:
             # By halves: the next request may hold text that is counted less generously.
-            corrected = max((seen + ratio) / 2, _LOWEST)
+            ratio = max((seen + expected) / 2, _LOWEST)
         else:
             return
-        if corrected != ratio:
-            self._ratios[counter.name] = corrected
+        if ratio != correction.ratio:
+            self._corrections[counter.name] = Correction(ratio, counted)
             message = (
                 f"{self._model} reported {reported:,} input tokens where {counted:,} were "
-                f"counted ({counter.name}). Counts are now multiplied by {corrected:.2f}."
+                f"counted ({counter.name}). Such counts are now multiplied by {ratio:.2f}."
             )
-            self._host.record("token_drift", message, level=logging.INFO, ratio=corrected, **facts)
+            self._host.record("token_drift", message, ratio=ratio, **facts)
 
     def from_overflow(self, error: LLMError) -> None:
         named = _NAMED_WINDOW.search(error.vendor_message or str(error))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 
 from llmbay import Host, LLMError, Request, Route
 
@@ -79,13 +78,13 @@ class Meter:
     ) -> Cutter | None:
         """None if there is no size to fit to."""
         budget = self.budget(request, route, fitting)
-        ratio = self.lessons(request.model, route).ratio(counter)
+        correction = self.lessons(request.model, route).correction(counter)
         if fitting.scale < 1:
-            present = math.ceil(counter.total(request) * ratio)
+            present = correction.apply(counter.total(request))
             budget = int(fitting.scale * (present if budget is None else min(budget, present)))
         if budget is None:
             return None
-        return Cutter(request, fitting, self.window(request, route), budget, counter, ratio)
+        return Cutter(request, fitting, self.window(request, route), budget, counter, correction)
 
 
 def named_tokenizer(route: Route, model_id: str) -> str | None:
