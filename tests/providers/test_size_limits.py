@@ -37,6 +37,12 @@ def test_past_a_limit_the_call_ends_with_too_large(kernel, server, turn, named):
     assert caught.value.code == "too_large"
 
 
+def test_a_large_request_arrives_whole(sent, server):
+    prompt = "".join(map(str, range(600_000)))
+    assert sent("chat/m", prompt)["messages"][0]["content"] == prompt
+    assert "transfer-encoding" not in server.requests[0].headers
+
+
 def test_a_ten_megabyte_argument_in_fragments_is_ordinary(kernel, server, protocol):
     fragments = ['{"text": "', *["x" * 2000] * 5000, '"}']
     server.plays(Answer(calls=[("f", fragments)]))

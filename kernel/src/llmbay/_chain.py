@@ -7,7 +7,7 @@ from functools import partial
 
 from ._assembler import Assembler
 from ._errors import LLMError, RouteMoved
-from ._events import Done, Event
+from ._events import Delta, Done, Event
 from ._generation import Generation
 from ._host import Host, destination
 from ._messages import Message
@@ -58,15 +58,18 @@ class Chain:
         return events
 
     async def _pin(self, request: Request) -> AsyncIterator[Event]:
+        begun = False
         while True:
             generation = self._host.generation
             attempt = self._link(generation, "attempt", partial(self._attempt, generation))
             try:
                 async for event in attempt(_prepared(request, generation.route(request.model))):
+                    begun = begun or isinstance(event, (Delta, Done))
                     yield event
                 return
             except RouteMoved:
-                continue
+                if begun:  # starting again would repeat text
+                    raise
             except LLMError as error:
                 error.model = error.model or request.model
                 raise

@@ -47,15 +47,28 @@ def _refusal(position: int, fault: str) -> LLMError:
 def _with_unique_ids(messages: Sequence[Message]) -> tuple[Message, ...]:
     """Some servers number calls afresh in each turn, and others refuse a repeated id."""
     uses: Counter[str] = Counter()
+    unique = []
+    for message in messages:
+        counts = []
+        for block in message.blocks:
+            if type(block) is ToolCall:
+                uses[block.id] += 1
+                counts.append(uses[block.id])
+            else:
+                counts.append(uses[block.call_id] if type(block) is ToolResult else 1)
+        if max(counts, default=1) > 1:
+            # Remembered, or its encoding would be lost at every step.
+            if (key := (_renamed, *counts)) not in message.memo:
+                blocks = tuple(map(_renamed, message.blocks, counts))
+                message.memo[key] = replace(message, blocks=blocks)
+            message = message.memo[key]
+        unique.append(message)
+    return tuple(unique)
 
-    def renamed(block: Block) -> Block:
-        if isinstance(block, ToolCall):
-            uses[block.id] += 1
-            if uses[block.id] > 1:
-                return replace(block, id=f"{block.id}-use{uses[block.id]}")
-        elif isinstance(block, ToolResult) and uses[block.call_id] > 1:
-            return replace(block, call_id=f"{block.call_id}-use{uses[block.call_id]}")
-        return block
 
-    rewritten = [(message, tuple(map(renamed, message.blocks))) for message in messages]
-    return tuple(m if blocks == m.blocks else replace(m, blocks=blocks) for m, blocks in rewritten)
+def _renamed(block: Block, use: int) -> Block:
+    if use > 1 and isinstance(block, ToolCall):
+        return replace(block, id=f"{block.id}-use{use}")
+    if use > 1 and isinstance(block, ToolResult):
+        return replace(block, call_id=f"{block.call_id}-use{use}")
+    return block

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Hashable
 from functools import lru_cache
@@ -69,11 +70,15 @@ class Output:
         value = parse_json(fenced[1] if fenced else text)
         if self._wrapped and isinstance(value, dict) and value.keys() == {"value"}:
             value = value["value"]
+        if self._adapter is None:
+            return self._checker.check(value, null_means_absent=True)
+        # The type is the judge. Its schema, which is far slower, explains a misfit in the
+        # model's terms, and excuses a null that stands for a field left out.
+        with contextlib.suppress(pydantic.ValidationError):
+            return self._adapter.validate_json(msgspec.json.encode(value), strict=True)
         value = self._checker.check(value, null_means_absent=True)
         try:
-            return (
-                self._adapter.validate_json(msgspec.json.encode(value)) if self._adapter else value
-            )
+            return self._adapter.validate_json(msgspec.json.encode(value))
         except pydantic.ValidationError as error:
             raise Mismatch.from_pydantic(error) from None
 

@@ -108,10 +108,11 @@ class Schema:
         from referencing.exceptions import Unresolvable
 
         try:
-            if null_means_absent:
-                value = self._rewrite(value, self._root, fill=False)
-            if errors := list(islice(self._validator.iter_errors(value), _MOST_PROBLEMS)):
-                raise Mismatch([problem for error in errors for problem in _explain(error)])
+            if not self._validator.is_valid(value):
+                if null_means_absent:
+                    value = self._rewrite(value, self._root, fill=False)
+                if errors := list(islice(self._validator.iter_errors(value), _MOST_PROBLEMS)):
+                    raise Mismatch([problem for error in errors for problem in _explain(error)])
             return self._rewrite(value, self._root, fill=True)
         except RecursionError:
             raise _too_deep() from None

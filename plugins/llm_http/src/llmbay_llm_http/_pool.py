@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import cache, lru_cache
 
 import aiohttp
@@ -21,6 +21,7 @@ from llmbay import LLMError
 TRANSPORT_ERRORS = (httpx.TransportError, httpx.InvalidURL, aiohttp.ClientError, OSError)
 # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=15)
+_SLICE = 2**20  # bytes
 _parsed_url = lru_cache(maxsize=1024)(httpx.URL)
 
 
@@ -35,11 +36,14 @@ class Pool:
         origin = target.scheme, target.netloc
         if origin not in self._by_origin:
             self._by_origin[origin] = _transport(target)
+        content: bytes | AsyncIterator[bytes] | None = body
+        if body and len(body) > _SLICE:
+            headers, content = {**headers, "content-length": str(len(body))}, _in_slices(body)
         request = httpx.Request(
             "GET" if body is None else "POST",
             target,
             headers=headers,
-            content=body,
+            content=content,
             extensions={"timeout": {"connect": connect_timeout}},
         )
         return await self._by_origin[origin].handle_async_request(request)
@@ -47,6 +51,12 @@ class Pool:
     async def aclose(self) -> None:
         for transport in self._by_origin.values():
             await transport.aclose()
+
+
+async def _in_slices(body: bytes) -> AsyncIterator[bytes]:
+    """Written in one piece, a large body would be copied whole by each layer on its way out."""
+    for start in range(0, len(body), _SLICE):
+        yield body[start : start + _SLICE]
 
 
 def _transport(url: httpx.URL) -> AiohttpTransport:
