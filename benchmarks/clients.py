@@ -1,0 +1,140 @@
+"""One call through each library, in the cheapest way that its documentation shows.
+
+A client is `client(urls) -> prepare`, where `prepare(job)` gives a function that makes the call
+and yields its text: each delta, or the whole answer, or the arguments of its tool call.
+"""
+
+import functools
+import json
+import os
+import tempfile
+from pathlib import Path
+
+
+@functools.cache
+def _table_type():
+    import pydantic
+
+    row = pydantic.create_model("Row", name=(str, ...), size=(int, ...))
+    return pydantic.create_model("Table", rows=(list[row], ...))
+
+
+def _llmbay(urls, kernel_name):
+    """The default plugins, a watched settings file and a key from the environment."""
+    home = Path(tempfile.mkdtemp())
+    settings = {"openai": {"routes": {}}, "anthropic": {"routes": {}}}
+    for scheme in ("http", "https"):
+        route = {"base_url": f"{urls[scheme]}/v1", "api_key_env": "BENCH_KEY"}
+        settings["anthropic"]["routes"][f"anthropic-{scheme}"] = route
+        for api in ("chat", "responses"):
+            settings["openai"]["routes"][f"{api}-{scheme}"] = route | {"api": api}
+    (home / "settings.yaml").write_text(json.dumps(settings))
+    os.environ.update(LLMBAY_HOME=str(home), BENCH_KEY="k")
+    import llmbay
+
+    def arguments(job):
+        given = {"messages": job.messages, "tools": job.tools}
+        if not job.as_dicts:
+            given = {
+                "messages": llmbay.to_messages(job.messages),
+                "tools": llmbay.to_tools(job.tools),
+            }
+        output = _table_type() if job.kind == "json" else None
+        return given | {"model": f"{job.protocol}-{job.scheme}/{job.model}", "output": output}
+
+    return getattr(llmbay, kernel_name)(), arguments
+
+
+def _outcome(reply):
+    return json.dumps(reply.tool_calls[0].arguments) if reply.tool_calls else reply.text
+
+
+def llmbay_async(urls):
+    kernel, arguments = _llmbay(urls, "AsyncKernel")
+
+    async def call(job, given):
+        if job.kind == "text" and job.streamed:
+            async with kernel.stream(**given) as stream:
+                async for text in stream.text():
+                    yield text
+        else:
+            yield _outcome(await kernel.complete(**given))
+
+    return lambda job: functools.partial(call, job, arguments(job))
+
+
+def llmbay_sync(urls):
+    kernel, arguments = _llmbay(urls, "Kernel")
+
+    def call(job, given):
+        if job.kind == "text" and job.streamed:
+            with kernel.stream(**given) as stream:
+                yield from stream.text()
+        else:
+            yield _outcome(kernel.complete(**given))
+
+    return lambda job: functools.partial(call, job, arguments(job))
+
+
+def _sdk(urls, prefix, aiohttp):
+    """For each job: the SDK's method with its arguments, and how to find text in an event."""
+
+    @functools.cache
+    def client(vendor, scheme):
+        module = __import__(vendor.lower())
+        transport = {"http_client": module.DefaultAioHttpClient()} if aiohttp else {}
+        base_url = urls[scheme] + ("/v1" if vendor == "OpenAI" else "")
+        return getattr(module, prefix + vendor)(base_url=base_url, api_key="k", **transport)
+
+    def chat_text(chunk):
+        if chunk.choices:
+            delta = chunk.choices[0].delta
+            return delta.tool_calls[0].function.arguments if delta.tool_calls else delta.content
+
+    def method(job):
+        given = {"model": job.model} | ({"stream": True} if job.streamed else {})
+        if job.protocol == "anthropic":
+            create = client("Anthropic", job.scheme).messages.create
+            call = functools.partial(create, messages=job.messages, max_tokens=8192, **given)
+            return call, lambda event: event.type == "content_block_delta" and event.delta.text
+        openai = client("OpenAI", job.scheme)
+        if job.protocol == "responses":
+            call = functools.partial(openai.responses.create, input=job.messages, **given)
+            return call, lambda event: event.type == "response.output_text.delta" and event.delta
+        given |= {"messages": job.messages} | ({"tools": job.tools} if job.tools else {})
+        create = openai.chat.completions.create
+        if job.kind == "json":
+            create = functools.partial(openai.chat.completions.parse, response_format=_table_type())
+        return functools.partial(create, **given), chat_text
+
+    return method
+
+
+def sdk_async(urls, aiohttp=False):
+    method = _sdk(urls, "Async", aiohttp)
+
+    async def call(job, create, text_of):
+        if not job.streamed:
+            yield (await create()).choices[0].message.content
+            return
+        async for event in await create():
+            if text := text_of(event):
+                yield text
+
+    return lambda job: functools.partial(call, job, *method(job))
+
+
+def sdk_aiohttp_async(urls):
+    return sdk_async(urls, aiohttp=True)
+
+
+def sdk_sync(urls):
+    method = _sdk(urls, "", aiohttp=False)
+
+    def call(job, create, text_of):
+        if job.streamed:
+            yield from filter(None, map(text_of, create()))
+        else:
+            yield create().choices[0].message.content
+
+    return lambda job: functools.partial(call, job, *method(job))
