@@ -78,6 +78,10 @@ def responses(answer: Answer, model: str, number: int) -> Frames:
         place = {"output_index": index, "item_id": item["id"]}
         empty = {k: type(v)() for k, v in item.items() if k in ("summary", "content", "arguments")}
         yield _frame({"type": "response.output_item.added", "item": item | empty} | place)
+        for content_part in item.get("content", ()):
+            place["content_index"] = 0
+            blank = content_part | {"refusal" if kind == "refusal" else "text": ""}
+            yield _frame({"type": "response.content_part.added", "part": blank} | place)
         for part in parts:
             yield _frame({"type": f"response.{kind}.delta", "delta": part} | place, True)
         yield _frame({"type": "response.output_item.done", "item": item} | place)
