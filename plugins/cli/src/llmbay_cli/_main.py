@@ -45,17 +45,11 @@ class _Root(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal takes UTF-8
-        ctx.obj = self.loaded
+        ctx.obj, self.commands = self.loaded, self.loaded.by_name
         if not ctx.resilient_parsing:  # a shell that is completing a word
             for name, reason in self.loaded.failed_plugins.items():
                 note(f"Warning: The commands of plugin {name!r} did not load: {reason}")
         return super().parse_args(ctx, args)
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(self.loaded.by_name)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return self.loaded.by_name.get(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         log, handler = logging.getLogger("llmbay"), _Warnings(logging.WARNING)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 from typing import Literal
 
 import click
 
-from llmbay import Host, LLMError, Route
+from llmbay import Host, LLMError, Route, RouteMoved
 
 from ._terminal import note
 
@@ -15,10 +15,14 @@ KeyState = Literal["set", "missing", "not needed"]
 
 
 async def key_states(host: Host) -> dict[str, KeyState]:
-    routes = host.generation.routes
-    names = sorted(routes)
-    states = await asyncio.gather(*(_key_state(host, routes[name]) for name in names))
-    return dict(zip(names, states, strict=True))
+    """For each route of the live generation, by name."""
+    while True:
+        generation = host.generation
+        with contextlib.suppress(RouteMoved):
+            routes = sorted(generation.routes.items())
+            states = {name: await _key_state(host, route) for name, route in routes}
+            if host.generation is generation:
+                return states
 
 
 async def _key_state(host: Host, route: Route) -> KeyState:

@@ -32,8 +32,8 @@ def status(check: bool, timeout: float, as_json: bool) -> None:
     from ._routes import key_states
 
     with Kernel() as kernel:
-        report = {"home": kernel.host.home, **dataclasses.asdict(kernel.status())}
         keys = kernel.run(key_states(kernel.host))
+        report = {"home": kernel.host.home, **dataclasses.asdict(kernel.status())}
         for name, route in report["routes"].items():
             route["key"] = keys[name]
         if check:
