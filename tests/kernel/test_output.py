@@ -48,3 +48,9 @@ def test_a_misfit_a_cut_and_a_refusal_are_different_errors(kernel, model, text, 
 def test_a_reply_that_calls_tools_owes_no_output_yet(kernel, model):
     model.answers(calls=[("f",)])
     assert kernel.complete("Go", output=City, tools=[Tool("f")]).output is None
+
+
+def test_an_invalid_schema_is_refused_before_the_call(kernel, model):
+    with pytest.raises(LLMError, match="schema of output= is invalid"):
+        kernel.complete("Go", output={"type": "thing"})
+    assert model.requests == []

@@ -32,6 +32,8 @@ class Output:
                 code="invalid_request",
             ) from None
         self._checker = Schema(own, "output=")
+        if self._adapter is None:
+            _ = self._checker.validator  # an invalid schema is refused before a call is paid for
         if own.keys() == {"$ref", "$defs"}:  # how pydantic writes a recursive model
             own = own["$defs"].get(own["$ref"].rpartition("/")[2], {}) | {"$defs": own["$defs"]}
         self._wrapped = own.get("type") != "object"

@@ -108,10 +108,10 @@ class Schema:
         from referencing.exceptions import Unresolvable
 
         try:
-            if not self._validator.is_valid(value):
+            if not self.validator.is_valid(value):
                 if null_means_absent:
                     value = self._rewrite(value, self._root, fill=False)
-                if errors := list(islice(self._validator.iter_errors(value), _MOST_PROBLEMS)):
+                if errors := list(islice(self.validator.iter_errors(value), _MOST_PROBLEMS)):
                     raise Mismatch([problem for error in errors for problem in _explain(error)])
             return self._rewrite(value, self._root, fill=True)
         except RecursionError:
@@ -120,7 +120,7 @@ class Schema:
             raise self._invalid(f"its $ref {error.ref!r} points at nothing within it") from None
 
     @cached_property
-    def _validator(self) -> Validator:
+    def validator(self) -> Validator:
         # Imported late: it takes a fifth of the start-up, and most calls never need it.
         import jsonschema
         import referencing
@@ -136,7 +136,7 @@ class Schema:
         return LLMError(f"The schema of {self._owner} is invalid: {reason}.", "invalid_request")
 
     def _fits(self, value: Any, schema: Any) -> bool:
-        return self._validator.evolve(schema=schema).is_valid(value)
+        return self.validator.evolve(schema=schema).is_valid(value)
 
     def _rewrite(self, value: Any, schema: Any, fill: bool) -> Any:
         """A copy of `value` with defaults filled in, or else with stand-in nulls removed."""
