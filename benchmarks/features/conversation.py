@@ -25,16 +25,16 @@ def show(name, value, unit):
     print(f"{name:<52} {value:9.2f} {unit}", flush=True)
 
 
-def calls_until(script, steps):
-    """Have the model call a tool in each of `steps` steps, and then answer."""
+def calls_until(script, steps, width=1):
+    """Have the model make `width` calls in each of `steps` steps, and then answer."""
     left = iter(range(steps))
 
     def decide(request):
         script.requests.clear()  # a thousand long requests would be most of the memory
-        number = next(left, None)
-        if number is None:
+        if next(left, None) is None:
             return Answer(["Done."], usage=None)
-        return Answer(calls=[("look", {"path": "a.txt"}, f"call_{number}")], usage=None)
+        calls = [("look", {"path": "a.txt"}, os.urandom(12).hex()) for _ in range(width)]
+        return Answer(calls=calls, usage=None)
 
     script.responds(decide)
 
@@ -79,11 +79,11 @@ def plain_call_costs(kernel, messages):
 
 
 def resume_costs(kernel, model, size):
-    """The journal is written by real turns: a prompt, 49 tool steps and an answer in each."""
+    """The journal is written by real turns: a prompt, 14 steps of 6 calls and an answer in each."""
     name = f"long-{size}"
     chat = Conversation(kernel, name, tools=[look], model="scripted/a", fit=False)
     for _ in range(size // 100):
-        calls_until(model, 49)
+        calls_until(model, 14, width=6)
         chat.run(Message.user(TEXT))
     began = time.perf_counter()
     assert len(Conversation(kernel, name).messages) == size

@@ -43,6 +43,13 @@ def test_a_named_chat_resumes_with_its_model_and_system_prompt(server):
     assert server.requests[-1].body["model"] == "b"
 
 
+def test_a_piped_file_may_come_from_windows(server):
+    llmbay("chat", typed="/model r/b\r\nCafé?\r\n".encode("utf-8-sig"))
+    assert (sent(server), server.requests[0].body["model"]) == (["Café?"], "b")
+    assert "not UTF-8" in llmbay("chat", typed="Café?".encode("utf-16")).stderr
+    assert len(server.requests) == 1
+
+
 def test_a_piped_chat_stops_at_an_error(server):
     server.fails(401)
     result = llmbay("chat", typed="One\nTwo\n")

@@ -270,6 +270,11 @@ def test_bad_input_is_refused_before_it_enters_the_history(kernel, prompt, optio
     assert chat.journal() == []
 
 
-def test_a_tool_without_a_function_is_refused_at_once(kernel):
+def test_a_tool_that_could_not_be_run_is_refused_at_once(kernel):
+    async def lines():
+        yield "one"
+
+    with pytest.raises(LLMError, match="is a generator"):
+        Conversation(kernel, tools=[lines])
     with pytest.raises(LLMError, match="has no function"):
         Conversation(kernel, tools=[Tool("search")])

@@ -29,6 +29,8 @@ def conversation_names(kernel: Kernel | AsyncKernel) -> list[str]:
 
 
 class _BaseConversation(Generic[K]):
+    _takes: type[K]
+
     def __init__(
         self,
         kernel: K,
@@ -48,6 +50,11 @@ class _BaseConversation(Generic[K]):
 
         `options` are further arguments of `complete`, such as `max_tokens`, for every step.
         """
+        if not isinstance(kernel, self._takes):
+            raise TypeError(
+                "The first argument is a Kernel for Conversation, and an AsyncKernel (or "
+                "kernel.aio) for AsyncConversation."
+            )
         if max_steps < 1 or not 0 <= (max_cost or 0) < math.inf:
             raise LLMError(
                 "max_steps must be at least 1, and max_cost a number of dollars from 0 up.",
@@ -138,6 +145,8 @@ class _BaseConversation(Generic[K]):
 class AsyncConversation(_BaseConversation[AsyncKernel]):
     """A durable history, and the loop that runs a model's tool calls."""
 
+    _takes = AsyncKernel
+
     async def run(self, prompt: Input | None = None, **options: Any) -> Reply:
         """Take steps until the model stops. Without a prompt, carry on the latest turn."""
         return await _finish(self._turn(prompt, True, options))
@@ -151,6 +160,8 @@ class AsyncConversation(_BaseConversation[AsyncKernel]):
 
 class Conversation(_BaseConversation[Kernel]):
     """`AsyncConversation` for code that blocks."""
+
+    _takes = Kernel
 
     def run(self, prompt: Input | None = None, **options: Any) -> Reply:
         return self._kernel.run(_finish(self._turn(prompt, True, options)))

@@ -14,7 +14,6 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from urllib.parse import unquote
 
-import filelock
 import msgspec
 
 from llmbay import LLMError
@@ -98,6 +97,8 @@ class FileJournal(Journal):
             yield
 
     def _file_lock(self) -> AbstractContextManager[object]:
+        import filelock  # slow to import, and only a turn on the disk needs it
+
         lock = filelock.FileLock(self._path.with_suffix(".lock"), mode=0o600, thread_local=False)
         try:
             return lock.acquire(blocking=False)

@@ -63,9 +63,6 @@ class Loop:
             wanted = Request.build("?", first_model, **options).output
             if prompt is not None:
                 self._begin(_as_prompt(prompt))
-            elif history.answer:
-                yield Done(wanted.check(history.answer) if wanted else history.answer)
-                return
             elif not history.sent:
                 raise LLMError("There is no turn to carry on. Pass a prompt.", "invalid_request")
             options = options | {"tools": self.toolbox.tools, "output": wanted}
@@ -86,7 +83,9 @@ class Loop:
                         yield event
                 if options.get("tool_choice") != "none" and history.sent[-1].role == "tool":
                     options.pop("tool_choice", None)  # a model that must call can never finish
-        yield Done(replies[-1])
+            answer = replies[-1] if replies else history.answer
+        # A stored answer has its text but not its output, which may be of any type.
+        yield Done(wanted.check(answer) if wanted and not replies else answer)
 
     def _begin(self, messages: list[Message]) -> None:
         with self.journal.current() as history:

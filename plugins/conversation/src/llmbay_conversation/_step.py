@@ -53,7 +53,9 @@ class Step:
     ) -> None:
         self._kernel, self._journal, self._max_cost = kernel, journal, max_cost
         history = journal.history
-        self._options = options | {"context": [*options["context"], _JournalLedger(journal)]}
+        self._options: dict[str, Any] = options | {
+            "context": [*options["context"], _JournalLedger(journal)]
+        }
         messages = (history.system, *history.sent) if history.system else tuple(history.sent)
         self._request = Request.build(messages[-1], **self._options).replace(messages=messages)
         self._number, self._reserved = history.step, 0.0

@@ -147,14 +147,19 @@ def _runnable(tool: Tool) -> Tool:
             "function, or set tool.function.",
             code="invalid_request",
         )
+    if inspect.isgeneratorfunction(tool.function) or inspect.isasyncgenfunction(tool.function):
+        raise LLMError(
+            f"The tool {tool.name!r} is a generator, which a call would not run. Return a list.",
+            code="invalid_request",
+        )
     if _takes_key(tool.function) and _KEY in tool.parameters.get("properties", ()):
+        shown = tool.parameters["properties"].keys() - {_KEY}
         return Tool.from_function(
             tool.function,
             name=tool.name,
             description=tool.description,
             strict=tool.strict,
-            hide={_KEY, *inspect.signature(tool.function).parameters}
-            - (tool.parameters["properties"].keys() - {_KEY}),
+            hide=inspect.signature(tool.function).parameters.keys() - shown,
         )
     return tool
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import re
 import sys
 
@@ -35,6 +36,8 @@ class Chat:
         if self._interactive:
             _enable_line_editing()
             self._greet()
+        elif isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
         while True:
             try:
                 if not self._handle(self._read()):
@@ -42,6 +45,8 @@ class Chat:
             except EOFError:
                 self._in_line = self._interactive
                 return self._end_line()
+            except UnicodeDecodeError:
+                raise click.ClickException("The input is not UTF-8. Convert it first.") from None
             except KeyboardInterrupt:
                 if not self._interactive:
                     raise
