@@ -147,3 +147,13 @@ def test_a_refused_key_stops_the_batch_early(write_prompts, records):
     ):
         complete_file(kernel, write_prompts(*map(str, range(500))), "out.jsonl")
     assert 50 <= len(model.requests) == len(records("out.jsonl")) < 70
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [("./in.jsonl", "both the input"), ("out.xlsx", "must end in"), ("no/out.csv", "no folder")],
+)
+def test_an_unusable_output_is_refused_before_paying(kernel, asked, write_prompts, name, complaint):
+    with pytest.raises(BatchError, match=complaint):
+        complete_file(kernel, write_prompts("a"), name)
+    assert asked() == []

@@ -6,6 +6,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -25,6 +26,7 @@ _HEADER_WITHIN = 20  # lines
 _NO_SEPARATOR = "\x1f"
 
 
+@lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """What `Max tokens`, `max-tokens` and `max_tokens` have in common."""
     return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
@@ -61,7 +63,7 @@ def _object(line: str) -> Fields | str:
     try:
         value = msgspec.json.decode(line)
     except (msgspec.DecodeError, RecursionError) as error:
-        return f"{error}. {advice}"
+        return f"{line.strip()[:40]!r}: {error}. {advice}"
     if isinstance(value, str):
         return {"prompt": value}
     return value if isinstance(value, dict) else f"this is not a JSON object. {advice}"
@@ -72,8 +74,10 @@ def _table(lines: Iterator[str], is_header: Callable[[set[str]], bool], wanted: 
     top = list(islice(lines, _HEADER_WITHIN))
     for number, line in enumerate(top, 1):
         for separator in ",;\t|":
-            names = _cells(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            if is_header(set(map(plain_name, names))):
+            names = _split(line, separator)
+            # A title is narrower than its table. Below a full line, this is a row of data.
+            widths = (_width(_split(above, separator)) for above in top[: number - 1])
+            if is_header(set(map(plain_name, names))) and max(widths, default=0) < _width(names):
                 # Where a spreadsheet separates with semicolons, it leaves commas unquoted.
                 separator = separator if len(names) > 1 else _NO_SEPARATOR
                 yield from _body(chain(top[number:], lines), number, names, separator)
@@ -96,10 +100,19 @@ def _body(lines: Iterator[str], header_line: int, names: list[str], separator: s
             if any(cells) and len(cells) == len(names):
                 yield line, dict(zip(names, cells, strict=True))
             elif any(cells):
-                yield line, f"it has {len(cells)} cells, and the header {len(names)}. {advice}"
+                count = f"has {len(cells)} cells, and the header {len(names)}"
+                yield line, f"the row that starts {cells[0][:40]!r} {count}. {advice}"
             line = header_line + reader.line_num + 1
     except csv.Error:
         yield line, f"a quote is not closed where its cell ends. {advice}"
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return _cells(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+
+
+def _width(cells: list[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def _cells(cells: list[str]) -> list[str]:

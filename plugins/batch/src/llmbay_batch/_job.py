@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
@@ -93,6 +93,8 @@ def complete_file(
     `mix` accepts finished rows that were made with other options. `progress` is called before
     the first request and after each row.
     """
+    if Path(source).resolve() == Path(destination).resolve():
+        raise BatchError(f"{source} is both the input and the output. Choose another output.")
     aio = kernel.aio if isinstance(kernel, Kernel) else kernel
     job = _Job(aio, Path(source), OutputFile(Path(destination)), template, options)
     running = job.run(concurrency, mix, progress or (lambda summary: None))
@@ -125,7 +127,7 @@ class _Job:
         self._summary = Summary()
 
     async def run(self, concurrency: int, mix: bool, progress: Progress) -> Summary:
-        with self._output.locked(), closing(RowStore()) as store:
+        with self._output.locked(), RowStore() as store:
             await self._read_input(store)
             await self._read_finished(store, mix)
             # This sheds failures and a torn record, so that no row ever has two records.

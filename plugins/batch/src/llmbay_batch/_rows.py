@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
+from typing import Self
 
 import msgspec
 
+from ._errors import BatchError
 from ._input import Fields
 
 _encode, _decode = msgspec.json.encode, msgspec.json.decode
@@ -56,5 +58,13 @@ class RowStore:
         for (record,) in self._db.execute("SELECT record FROM records ORDER BY number"):
             yield _decode(record)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._db.close()
+        if isinstance(error, sqlite3.OperationalError):
+            raise BatchError(
+                f"The batch's temporary file failed: {error}. Free some space, or point TMPDIR "
+                "at a larger disk, and run the batch again."
+            ) from error

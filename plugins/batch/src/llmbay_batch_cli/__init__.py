@@ -81,11 +81,13 @@ def batch(source: Path, destination: Path, as_json: bool, **options: Any) -> Non
     try:
         with Kernel() as kernel, _progress_bar() as show:
             summary = complete_file(kernel, source, destination, progress=show, **options)
-    except (BatchError, OSError) as error:
-        raise click.ClickException(printable(str(error))) from None
+    except BatchError as error:
+        for line in str(error).split("\n"):  # one for each bad row
+            click.echo(f"Error: {printable(line)}", err=True)
+        raise click.exceptions.Exit(1) from None
     except KeyboardInterrupt:
         click.echo("Interrupted. Run the same command again to go on.", err=True)
-        raise click.exceptions.Exit(130) from None
+        raise
     if as_json:
         echo_json(dataclasses.asdict(summary))
     else:
