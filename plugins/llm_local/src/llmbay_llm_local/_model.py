@@ -123,7 +123,9 @@ def _explain(error: Exception, name: str) -> LLMError:
         )
     reason = str(error).partition("\n")[0].strip().rstrip(".")
     if status or any(map(_is_unreachable, causes)):
-        return LLMError(f"{name} could not be downloaded: {reason}.", "connection", status=status)
+        message = f"{name} could not be downloaded: {reason}."
+        # The hub's client has already tried again.
+        return LLMError(message, "connection", status=status, retryable=False)
     if "trust_remote_code" in str(error):
         reason = "it needs code from its repository, which llmbay never runs"
     return LLMError(f"{name} cannot be loaded: {reason}.", code="unsupported")
