@@ -1,6 +1,7 @@
 """What a conversation adds to its requests, and how that grows with its length."""
 
 import asyncio
+import itertools
 import os
 import statistics
 import subprocess
@@ -13,7 +14,7 @@ from llmbay_conversation import AsyncConversation, Conversation, StepStarted
 from llmbay_testing import Answer, ScriptedModel, ScriptedServer
 
 TEXT = "A line of ordinary text, about as long as a short tool result. " * 3
-SAMPLES = 30
+SAMPLES = 20
 
 
 def look(path: str) -> str:
@@ -39,43 +40,40 @@ def calls_until(script, steps, width=1):
     script.responds(decide)
 
 
-def step_costs(kernel, server, front):
-    """CPU on the calling thread, beside that of a plain call with the same history."""
-    calls_until(server, 1000)
-    marks, options = [], {"tools": [look], "max_steps": 2000, "model": "http/a"}
+def step_costs(kernel, server, model, step):
+    """Steps around that number, beside a plain call with the same history."""
+    name, options = f"steps-{step}", {"tools": [look], "max_steps": 2000}
+    calls_until(model, step - 2 * SAMPLES)
+    Conversation(kernel, name, model="scripted/a", fit=False, **options).run("Go")
+    options["model"] = "http/a"
 
-    def mark(event):
-        if type(event) is StepStarted:
-            marks.append((time.thread_time(), time.perf_counter()))
+    async def drive(chat):
+        return [now() async for event in chat.stream("Go") if type(event) is StepStarted]
 
-    async def drive():
-        async for event in chat.stream("Go"):
-            mark(event)
+    for front in ("sync", "sync without fitting", "async"):
+        calls_until(server, SAMPLES)
+        if front == "async":
+            marks = asyncio.run(drive(AsyncConversation(kernel.aio, name, **options)))
+        else:
+            chat = Conversation(kernel, name, fit=front == "sync", **options)
+            marks = [now() for event in chat.stream("Go") if type(event) is StepStarted]
+        show_median(f"step {step}, {front}", marks)
 
-    if front == "sync":
-        chat = Conversation(kernel, front, **options)
-        for event in chat.stream("Go"):
-            mark(event)
-    else:
-        chat = AsyncConversation(kernel.aio, front, **options)
-        asyncio.run(drive())
-    for step in (100, 1000):
-        for clock, what in enumerate(["CPU", "wall"]):
-            spans = [marks[i + 1][clock] - marks[i][clock] for i in range(step - SAMPLES, step)]
-            show(f"step {step}, {front}, {what}", statistics.median(spans) * 1e3, "ms")
-    return chat.messages
+    history, marks = [*chat.messages, Message.user("Go")], []
+    for _ in range(SAMPLES):
+        kernel.complete(history, model="http/a", tools=[look])
+        marks.append(now())
+    show_median(f"plain call with the history of step {step}", marks)
 
 
-def plain_call_costs(kernel, messages):
-    for step in (100, 1000):
-        history, spans = messages[: 2 * step - 1], []
-        for _ in range(SAMPLES):
-            began = time.thread_time()
-            kernel.complete(history, model="http/a", tools=[look])
-            spans.append(time.thread_time() - began)
-        show(
-            f"plain call with the history of step {step}, CPU", statistics.median(spans) * 1e3, "ms"
-        )
+def now():
+    return time.thread_time(), time.perf_counter()
+
+
+def show_median(name, marks):
+    for clock, what in enumerate(["CPU", "wall"]):
+        spans = [after[clock] - before[clock] for before, after in itertools.pairwise(marks)]
+        show(f"{name}, {what}", statistics.median(spans) * 1e3, "ms")
 
 
 def resume_costs(kernel, model, size):
@@ -101,8 +99,8 @@ def main():
         model = ScriptedModel()
         route = {"base_url": server.url + "/v1", "models": {"a": {"context_window": 1_000_000}}}
         with Kernel({"openai": {"routes": {"http": route}}}, [model]) as kernel:
-            step_costs(kernel, server, "async")
-            plain_call_costs(kernel, step_costs(kernel, server, "sync"))
+            for step in (100, 1000):
+                step_costs(kernel, server, model, step)
             for size in (1000, 10_000):
                 resume_costs(kernel, model, size)
 

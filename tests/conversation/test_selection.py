@@ -99,10 +99,11 @@ def test_the_selection_and_system_prompt_are_resumed_unless_given_anew(kernel, m
     first.run("One")
     first.select("scripted/b", reasoning_effort="low")
     Conversation(kernel, "job").run("Two")
-    Conversation(kernel, "job", model="scripted/c", system="").run("Three")
+    Conversation(kernel, "job", reasoning_effort="high").run("Three")
+    Conversation(kernel, "job", model="scripted/c", system="").run("Four")
 
-    assert asked(model)[1:] == [("scripted/b", "low"), ("scripted/c", None)]
-    assert [request.messages[0].text for request in model.requests[1:]] == ["Be brief.", "One"]
+    assert asked(model)[1:] == [("scripted/b", "low"), ("scripted/b", "high"), ("scripted/c", None)]
+    assert [request.messages[0].text for request in model.requests[2:]] == ["Be brief.", "One"]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class Loop:
         """The model and the effort that the next step would take."""
         with self.journal.current() as history:
             model = history.selected.model or self.kernel.host.generation.model
-            return model, history.selected.reasoning_effort or self.efforts.get(model)
+            return model, self.efforts.get(model) or history.selected.reasoning_effort
 
     async def turn(
         self, prompt: Input | None, options: dict[str, Any], restart: bool
@@ -81,7 +81,7 @@ class Loop:
                         if type(event) is StepFinished:
                             replies.append(event.reply)
                         yield event
-                if options.get("tool_choice") != "none" and history.sent[-1].role == "tool":
+                if replies and options.get("tool_choice") != "none":
                     options.pop("tool_choice", None)  # a model that must call can never finish
             answer = replies[-1] if replies else history.answer
         # A stored answer has its text but not its output, which may be of any type.
