@@ -9,13 +9,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 
 from llmbay import AsyncKernel, Kernel, SettingsError
 from llmbay_settings_file import Config
 
 from ._formats import Stored, checked_key, checked_origin
 from ._places import FILE_NAME, change_keys
+
+_KEPT_FOR = 3600  # seconds
+_MOST_KEPT = 50
 
 
 def set_route(
@@ -44,16 +48,25 @@ def set_route(
         config.update({url_field: base_url, name_field: None}, must_go_live=True)
         return None
     secret, stem = checked_key(key), f"KEY_{re.sub('[^A-Z0-9]', '_', route.upper())[:20]}_"
-    name = stem + os.urandom(4).hex().upper()
+    name = f"{stem}{_timestamp(0)}_{os.urandom(3).hex().upper()}"
 
     def store(old_settings: str) -> None:
         def decide(stored: Mapping[str, Stored]) -> dict[str, Stored | None]:
-            # The key in use stays until the next move, for processes that have yet to follow.
-            earlier = (other for other in stored if re.fullmatch(stem + "[0-9A-F]{8}", other))
-            unused = dict.fromkeys(other for other in earlier if other not in old_settings)
-            return {**unused, name: {origin: secret}}
+            unused = (old for old in _long_replaced(stored, stem) if old not in old_settings)
+            return {**dict.fromkeys(unused), name: {origin: secret}}
 
         change_keys(config.path.with_name(FILE_NAME), decide)
 
     config.update({url_field: base_url, name_field: name}, must_go_live=True, before_saving=store)
     return name
+
+
+def _long_replaced(names: Iterable[str], stem: str) -> list[str]:
+    """Keys of earlier moves. Recent ones stay, for a process that is on its last good settings."""
+    made = [name for name in names if re.fullmatch(stem + r"\d{8}T\d{6}_[0-9A-F]{6}", name)]
+    old = [name for name in made if name < stem + _timestamp(-_KEPT_FOR)]
+    return [*old[:-1], *made[:-_MOST_KEPT]]  # the last of the old ones was replaced only lately
+
+
+def _timestamp(offset: float) -> str:
+    return time.strftime("%Y%m%dT%H%M%S", time.gmtime(time.time() + offset))

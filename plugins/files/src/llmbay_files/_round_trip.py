@@ -25,7 +25,7 @@ from ruamel.yaml.tokens import CommentToken
 
 from ._yaml import Spelt, plain_value
 
-_HEADING = r"(?m)^( *)[^\s#-][^\n#]*: *(?:[&#].*)?\n(?:\s*#.*\n|\s*\n)*\1"
+_HEADING = r"(?m)^( *)[^\s#-][^\n#]*: *(?:[&#].*)?\n(?: *(?:#.*)?\n){0,20}+\1"
 
 
 class _Verbatim(VersionedResolver):
@@ -36,16 +36,15 @@ class _Verbatim(VersionedResolver):
 
 
 class RoundTrip:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, indented_like: str) -> None:
         self._yaml = yaml = YAML()
         yaml.Resolver, yaml.preserve_quotes, yaml.width = _Verbatim, True, 1 << 30
-        nested = re.search(_HEADING + r"( +)[^\s#-]", text)
-        listed = re.search(_HEADING + "( *)- ", text)
+        nested = re.search(_HEADING + r"( +)[^\s#-]", indented_like)
+        listed = re.search(_HEADING + "( *)- ", indented_like)
         step = len(nested[2]) if nested else 2
         offset = len(listed[2]) if listed else step
         yaml.indent(mapping=step, sequence=offset + 2, offset=offset)
         # ruamel drops the comments above `---`, and those of a document that has nothing else.
-        text = text if text.endswith("\n") or not text else text + "\n"
         opening = re.match(r"(?:[ \t]*(?:#.*|---.*)?\n)*", text)
         self._opening = opening[0] if opening else ""
         self._root = yaml.load(text.removeprefix(self._opening))
@@ -120,13 +119,11 @@ def _slots(parent: Any, name: str | int) -> Any:
 
 def _last_line(parent: Any, name: str | int) -> tuple[Any, int]:
     """Where the comment after an entry's last value is kept."""
-    while (
-        isinstance(value := parent[name], CommentedMap | CommentedSeq) and not value.fa.flow_style()
-    ):
+    while isinstance(value := parent[name], CommentedMap | CommentedSeq):
         names: Sequence[str | int] = (
             _own_names(value) if isinstance(value, dict) else range(len(value))
         )
-        if not names:
+        if value.fa.flow_style() or not names:
             break
         parent, name = value, names[-1]
     return _slots(parent, name), 2 if isinstance(parent, dict) else 0

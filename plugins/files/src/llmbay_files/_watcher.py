@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 from ._watched import WatchedFile
 
 if TYPE_CHECKING:
-    from ._inotify import Inotify
+    from ._events import Events
 
 # Seconds.
 _POLL_WITHOUT_EVENTS = 0.025
@@ -39,7 +39,7 @@ class _Watcher(threading.Thread):
         self.files: list[WatchedFile[Any]] = []
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
-        self._events: Inotify | None = None
+        self._events: Events | None = None
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):  # it has been woken already, or has ended
@@ -66,11 +66,11 @@ class _Watcher(threading.Thread):
         self.release()
 
     def _start_events(self, selector: selectors.BaseSelector) -> None:
-        from ._inotify import Inotify
+        from ._events import Events
 
         with contextlib.suppress(OSError):  # the user's quota is spent, and polling goes on
-            self._events = Inotify()
-            selector.register(self._events.queue, selectors.EVENT_READ)
+            self._events = Events()
+            selector.register(self._events.inotify, selectors.EVENT_READ)
 
     def _look(self) -> float:
         files = self.files.copy()
@@ -87,7 +87,7 @@ class _Watcher(threading.Thread):
         self._bell.close()
         self._ear.close()
         if self._events:
-            self._events.queue.close()
+            self._events.inotify.close()
 
 
 _watcher: _Watcher | None = None

@@ -179,6 +179,6 @@ def _syntax_fault(error: Any, lines: Sequence[str]) -> str:
     line = min(error.problem_mark.line, len(lines) - 1)
     if re.match(r"\s*\t", lines[line]):
         return f"{line + 1}: indented with a tab; use spaces"
-    opened = error.context_mark
-    context = f" ({error.context} from line {opened.line + 1})" if opened else ""
+    opened = error.context_mark.line if error.context_mark else line
+    context = f" ({error.context} from line {opened + 1})" if opened < line else ""
     return f"{line + 1}: not valid YAML: {error.problem}{context}; check colons, quotes and indents"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -27,6 +28,17 @@ def _warn_of_other_faults(file: Config) -> None:
         click.echo(printable(f"Saved, but this is still to be mended: {fault}"), err=True)
 
 
+def _masked(value: Any) -> Any:
+    """Without the password that a URL, such as a Redis server's, may carry."""
+    if isinstance(value, dict):
+        return {name: _masked(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"(?<=://)[^/]*(?=@)|(?<=[?&]password=)[^&]*", "***", value)
+    return value
+
+
 @click.group()
 def config() -> None:
     """Read and change settings.yaml. Running programs follow at once."""
@@ -38,7 +50,7 @@ def config() -> None:
 def get(field: str | None, as_json: bool) -> None:
     """Print what the file says of FIELD, or all that it says."""
     absent = object()
-    value = _config().get(field or (), absent)
+    value = _masked(_config().get(field or (), absent))
     if value is absent:
         raise click.ClickException(f"{field} is not in the settings file.")
     if isinstance(value, str | int | float) and not (as_json or isinstance(value, bool)):

@@ -1,0 +1,53 @@
+"""Linux's file events, which let the watcher sleep and tell it when a writer has closed a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from inotify_simple import INotify, flags, masks  # type: ignore[import-untyped]
+
+from ._watched import WatchedFile
+
+_REPLACED = masks.MOVE | flags.CREATE | flags.DELETE
+_WANTED = _REPLACED | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB | flags.EXCL_UNLINK
+
+
+class Events:
+    def __init__(self) -> None:
+        self.inotify = INotify()
+        self._watches: set[int | None] = set()
+        self._unclosed: set[tuple[int | None, str]] = set()
+
+    def follow(self, files: Sequence[WatchedFile[Any]]) -> bool:
+        """Take the events so far, and watch where the files are now. False if some cannot be."""
+        for watch, kind, _, name in self.inotify.read(timeout=0):
+            if kind & flags.Q_OVERFLOW:
+                self._unclosed.clear()
+            elif kind & flags.MODIFY:
+                self._unclosed.add((watch, name))
+            elif kind & (flags.CLOSE_WRITE | _REPLACED):
+                self._unclosed.discard((watch, name))
+        watches, places = set(), {}
+        for path in {file.path for file in files}:
+            target = Path(os.path.realpath(path))
+            links = filter(os.path.islink, (path, *path.parents))
+            watches |= {self._watch(link.parent) for link in links}
+            watches.add(own := self._watch(next(filter(os.path.isdir, target.parents))))
+            places[path] = own, target.name
+        for watch in self._watches - watches - {None}:
+            with suppress(OSError):  # its folder is gone
+                self.inotify.rm_watch(watch)
+        self._watches = watches
+        self._unclosed &= set(places.values())
+        for file in files:
+            file.has_writer = places[file.path] in self._unclosed
+        return None not in watches
+
+    def _watch(self, folder: Path) -> int | None:
+        with suppress(OSError):
+            return int(self.inotify.add_watch(folder, _WANTED))
+        return None

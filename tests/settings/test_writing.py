@@ -1,0 +1,222 @@
+"""`llmbay config`, and `Config`."""
+
+import json
+import multiprocessing
+import os
+import signal
+import stat
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmbay import Kernel, SettingsError
+from llmbay_files import REMOVE, edit_yaml, parse_yaml
+from llmbay_settings_file import Config
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+forking = multiprocessing.get_context("fork")
+
+TYPED = """\
+# Our settings
+model: deepseek/deepseek-flash   # the cheap one
+
+deepseek:
+    baseURL: 'https://a.example'  # moved in May
+    stop:
+      - END
+    temperature: 0.50
+
+# Be patient
+retry: {max_retries: 010}
+"""
+
+
+@pytest.mark.parametrize("dress", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+def test_a_change_keeps_comments_order_spelling_and_line_ends(llmbay, settings, dress):
+    settings.write_bytes(dress(TYPED).encode())
+    fields = ["deepseek.base_url", "https://b.example", "deepseek.maxTokens", "7"]
+    assert llmbay("config", "set", *fields).exit_code == 0
+    assert llmbay("config", "unset", "deepseek.stop").exit_code == 0
+    wanted = TYPED.replace("a.example", "b.example").replace("    stop:\n      - END\n", "")
+    assert settings.read_bytes().decode() == dress(
+        wanted.replace("0.50\n", "0.50\n    max_tokens: 7\n")
+    )
+
+
+def test_removing_a_last_field_keeps_the_comment_on_the_next_section(settings):
+    settings.write_text(TYPED)
+    assert Config().unset("deepseek.temperature")
+    assert settings.read_text() == TYPED.replace("    temperature: 0.50\n", "")
+
+
+def test_get_path_and_unset(llmbay, settings):
+    settings.write_text(TYPED)
+    assert llmbay("config", "path").stdout == f"{settings}\n"
+    assert llmbay("config", "get", "deepseek.base-url").stdout == "https://a.example\n"
+    assert json.loads(llmbay("config", "get", "retry").stdout) == {"max_retries": 10}
+    assert json.loads(llmbay("config", "get").stdout)["deepseek"]["stop"] == ["END"]
+    assert llmbay("config", "get", "deepseek.seed").exit_code == 1
+    assert "not in the settings" in llmbay("config", "unset", "deepseek.seed").stderr
+    assert settings.read_text() == TYPED
+
+
+def test_get_does_not_print_a_password_in_a_url(llmbay, settings):
+    settings.write_text("absent: {url: 'redis://:hush@a/0?password=hush'}\n")
+    assert llmbay("config", "get", "absent.url").stdout == "redis://***@a/0?password=***\n"
+
+
+def test_a_change_is_live_in_this_process_on_return(start, echo, tmp_path):
+    config = Config(start(home=tmp_path / "new" / "home"))
+    config.set("echo.base_url", "https://a")
+    assert echo.urls[-1] == "https://a"
+    config.unset("echo")  # the last thing in the file, which must not then look emptied
+    assert echo.urls[-1] is None
+
+
+def test_names_keep_their_dots_and_their_exact_spelling():
+    config = Config()
+    config.update(
+        {
+            "openai.routes.my-gw.base_url": "https://a",
+            "openai.routes.my_gw.base_url": "https://b",
+            "openai.models.gpt-4.max_output": 4,
+            "openai.models.gpt-4.1.max_output": 41,
+            "openai.routes.my-gw.retry.maxRetries": 2,
+            ("openai", "extra_body", "a.b"): "off",
+        }
+    )
+    assert config.get("openai") == {
+        "routes": {
+            "my-gw": {"base_url": "https://a", "retry": {"max_retries": 2}},
+            "my_gw": {"base_url": "https://b"},
+        },
+        "models": {"gpt-4": {"max_output": 4}, "gpt-4.1": {"max_output": 41}},
+        "extra_body": {"a.b": "off"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("retry.max_retries", "-1", "greater than or equal to 0"),
+        ("retry.max_retrys", "1", "did you mean max_retries"),
+        ("retyr.max_retries", "1", "did you mean retry"),
+        ("absent.field", "1", "absent: unknown"),
+        ("deepseek.absent.field", "1", "absent: unknown"),
+        ("openai.routes.new.api", "chat", "needs its own base_url"),
+        ("openai.routes.deepseek.base_url", "https://a", "claimed by both"),
+        ("deepseek.api_key", "sk-0123456789", "a key does not belong"),
+    ],
+)
+def test_an_invalid_value_leaves_the_file_untouched(llmbay, settings, field, value, message):
+    settings.write_text(TYPED)
+    result = llmbay("config", "set", field, value)
+    assert (result.exit_code, settings.read_text()) == (1, TYPED)
+    assert message in result.stderr
+    assert "sk-0123" not in result.output
+
+
+def test_an_invalid_file_is_mended_one_fault_at_a_time(llmbay, settings):
+    settings.write_text(
+        "stray: 1\n"
+        "retry: {max_retries: many, maxRetries: 2, max_dely: 3}\n"
+        "deepseek: {api_key: sk-0123456789}\n"
+    )
+    assert "sk-0123" not in llmbay("config", "get", "deepseek").output
+    assert llmbay("config", "set", "retry.deadline", "soon").exit_code == 1  # hidden by the others
+    for command in ("unset stray", "set retry.max_retries 4", "unset retry.max_dely"):
+        result = llmbay("config", *command.split())
+        assert (result.exit_code, "still to be mended" in result.stderr) == (0, True)
+    assert llmbay("config", "unset", "deepseek.apiKey").output == ""
+    assert Config().get() == {"retry": {"max_retries": 4}, "deepseek": {}}
+
+
+def test_a_change_does_not_leak_through_an_alias(settings):
+    text = "deepseek:\n  retry: &both {max_retries: 1}\nopenai:\n  retry: *both\n"
+    settings.write_text(text)
+    with pytest.raises(SettingsError, match="alias"):
+        Config().set("openai.retry.max_retries", 2)
+    assert settings.read_text() == text
+
+
+def test_a_link_and_the_files_mode_survive(settings, tmp_path):
+    real = tmp_path / "dotfiles.yaml"
+    real.write_text("model: a/b\n")
+    real.chmod(0o640)
+    settings.symlink_to(real)
+    Config().set("model", "c/d")
+    assert settings.is_symlink()
+    assert (real.read_text(), stat.S_IMODE(real.stat().st_mode)) == ("model: c/d\n", 0o640)
+
+
+def test_what_an_editor_saves_during_a_write_is_kept(settings, save):
+    save(settings, "model: a/b\n")
+
+    def editor(old_text):
+        if "a/b" in old_text:
+            save(settings, "model: c/d\n")
+
+    Config().update({"retry.max_retries": 1}, before_saving=editor)
+    assert Config().get() == {"model": "c/d", "retry": {"max_retries": 1}}
+
+
+def test_eight_processes_lose_none_of_each_others_fields(echo):
+    config = Config(Kernel(plugins=[echo], discover=False))
+    config.set("echo.seed", 1)  # so that the children inherit the imports
+
+    def write(writer):
+        for number in range(25):
+            config.set(f"echo.extra_body.w{writer}n{number}", number)
+
+    writers = [forking.Process(target=write, args=(writer,)) for writer in range(8)]
+    for process in writers:
+        process.start()
+    for process in writers:
+        process.join()
+    wanted = {f"w{writer}n{number}": number for writer in range(8) for number in range(25)}
+    assert config.get("echo.extra_body") == wanted
+
+
+@pytest.mark.parametrize(("flushes", "survivor"), [(0, "a/old"), (1, "a/new")])
+def test_kill_9_during_a_write_leaves_a_whole_file_and_no_lock(start, settings, flushes, survivor):
+    settings.write_text("model: a/old\n")
+    config = Config(start())
+
+    def die_while_writing():
+        steps = [lambda: None] * flushes + [lambda: os.kill(os.getpid(), signal.SIGKILL)]
+        os.fsync = lambda descriptor: steps.pop(0)()
+        config.set("model", "a/new")
+
+    process = forking.Process(target=die_while_writing)
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    assert settings.read_text() == f"model: {survivor}\n"
+    config.set("model", "a/next")
+    assert settings.read_text() == "model: a/next\n"
+    assert not list(settings.parent.glob("*draft"))
+
+
+def test_the_schema_takes_what_works_and_flags_a_typo(llmbay):
+    schema = json.loads(llmbay("config", "schema").stdout)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    route = {"base_url": "https://a", "retry": {"deadline": 9}, "models": {"m": {"tools": True}}}
+    jsonschema.validate({"model": "a/b", "retry": None, "openai": {"routes": {"r": route}}}, schema)
+    for wrong in ({"base_ulr": "https://a"}, {"retry": {"deadline": []}}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate({"openai": {"routes": {"r": wrong}}}, schema)
+
+
+words = st.text(max_size=8) | st.sampled_from(["no", "010", "1.10", "~", "a: b", "# c", "<<x", "-"])
+scalars = words | st.none() | st.booleans() | st.integers() | st.floats(-1e6, 1e6, width=32)
+values = st.recursive(scalars, lambda v: st.lists(v) | st.dictionaries(words, v), max_leaves=5)
+
+
+@given(name=words, value=values)
+def test_any_value_reads_back_and_removing_it_restores_the_text(name, value):
+    path = "deepseek", f"x{name}"
+    text = edit_yaml(TYPED, "file", {path: value})
+    assert parse_yaml(text, "file").data["deepseek"][path[1]] == value
+    assert edit_yaml(text, "file", {path: REMOVE}) == TYPED
