@@ -1,93 +1,18 @@
-"""Run the async code for callers that block.
-
-Each blocking call borrows an event loop and runs it on the caller's own thread, which costs
-much less per delta than handing events over from another. Only where that thread already runs
-a loop, as in Jupyter, does a helper thread run the borrowed one.
-"""
+"""Read an async generator from code that blocks."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import selectors
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator
 from typing import Generic, Self, TypeVar
 
-from ._forks import reset_after_fork
+from ._borrowed import Loops
 
 T = TypeVar("T")
 _READ_AHEAD = 256  # items; bounds memory when a burst meets a slow reader
-_MOST_IDLE_LOOPS = 64
-
-
-class _Loop:
-    def __init__(self) -> None:
-        # Unlike epoll, poll has no state in the OS for a forked child to share.
-        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-        self.loop = asyncio.SelectorEventLoop(selector())
-        self._helper = ThreadPoolExecutor(1, "llmbay-loop")
-
-    def run_until_stopped(self) -> None:
-        self._off_any_running_loop(self.loop.run_forever)
-
-    def _off_any_running_loop(self, work: Callable[[], None]) -> None:
-        if asyncio._get_running_loop() is None:
-            return work()
-        working = self._helper.submit(work)
-        try:
-            working.result()
-        finally:
-            if not working.done():  # interrupted
-                self.loop.call_soon_threadsafe(self.loop.stop)
-                working.result()
-
-    def close(self) -> None:
-        shutdown = self.loop.create_task(self.loop.shutdown_asyncgens())
-        shutdown.add_done_callback(lambda _: self.loop.stop())
-        while not shutdown.done():
-            self.run_until_stopped()
-        self.loop.close()
-        self._helper.shutdown()
-
-
-class Loops:
-    """Idle loops are kept, because each holds its own open connections."""
-
-    def __init__(self) -> None:
-        self._idle: list[_Loop] = []
-        self._lent: set[_Loop] = set()
-        self._closed = False
-        reset_after_fork(self)
-
-    def borrow(self) -> _Loop:
-        try:
-            loop = self._idle.pop()
-        except IndexError:
-            loop = _Loop()
-        self._lent.add(loop)
-        return loop
-
-    def owns(self, loop: _Loop) -> bool:
-        return loop in self._lent
-
-    def give_back(self, loop: _Loop) -> None:
-        self._lent.remove(loop)
-        if self._closed or len(self._idle) >= _MOST_IDLE_LOOPS:
-            loop.close()
-        else:
-            self._idle.append(loop)
-
-    def close(self) -> None:
-        self._closed = True
-        while self._idle:
-            self._idle.pop().close()
-
-    def after_fork(self) -> object:
-        inherited, self._idle, self._lent = (self._idle, self._lent), [], set()
-        return inherited
 
 
 class _Pump(Generic[T]):
@@ -124,7 +49,7 @@ class BlockingIterator(Generic[T]):
 
     def __init__(self, source: AsyncGenerator[T, None], loops: Loops) -> None:
         self._loops, self._loop = loops, loops.borrow()
-        self._pump = _Pump(source, self._loop.loop)
+        self._pump = _Pump(source, self._loop)
         self._driving = threading.Lock()
         self._ended = self._cancelled = False
 

@@ -8,7 +8,8 @@ import weakref
 from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
-from ._blocking import BlockingIterator, Loops
+from ._blocking import BlockingIterator
+from ._borrowed import Loops
 from ._convert import Input
 from ._handles import Adapter, AdapterHandle, PluginHandle
 from ._history import paired
