@@ -89,6 +89,13 @@ class Cutter:
         return plan
 
     def _build(self, summary: str) -> Fitted:
+        given = self.request.messages
+        messages, cuts = self._cut(summary) if self._plan.cuts_anything else (list(given), [])
+        size = self.counter.total(self.request.replace(messages=tuple(messages)))
+        tokens = self._correction.apply(size)
+        return Fitted(messages, tokens, self._budget, self.window.max_tokens_after(tokens), cuts)
+
+    def _cut(self, summary: str) -> tuple[list[Message], list[Cut]]:
         given, plan = self.request.messages, self._plan
         messages: list[Message] = []
         cuts: list[Cut] = []
@@ -110,10 +117,7 @@ class Cutter:
             # Some chat templates insist that user and assistant take turns.
             between_users = start and given[start - 1].role == given[stop].role == "user"
             messages.append(Message.assistant(mark) if between_users else Message.user(mark))
-        size = self.counter.total(self.request.replace(messages=tuple(messages)))
-        tokens = self._correction.apply(size)
-        max_tokens = self.window.max_tokens_after(tokens)
-        return Fitted(messages, tokens, self._budget, max_tokens, cuts)
+        return messages, cuts
 
     def _overflow(self, plan: Plan) -> LLMError:
         request, window = self.request, self.window

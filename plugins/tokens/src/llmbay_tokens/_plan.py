@@ -36,7 +36,11 @@ class Plan:
         self._old_results: deque[int] = deque()
         self._latest = self._first_task = self._current_task = range(0)
         self._movable = budget
-        self._replay()
+        self.cuts_anything = sum(self.whole) > budget
+        if self.cuts_anything:
+            self._replay()
+        else:
+            self.total = sum(self.whole)
 
     def shorten_system(self) -> None:
         self._allot([i for i, message in enumerate(self._messages) if message.role == "system"])
