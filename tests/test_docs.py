@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -67,10 +68,16 @@ def test_yaml_blocks_are_valid(page, llmbay_home):
             assert (kernel.status().refused, kernel.status().warnings) == ({}, []), block
 
 
+@pages_with("toml")
+def test_toml_blocks_declare_entry_points_that_llmbay_reads(page):
+    for block in blocks(page, "toml"):
+        assert tomllib.loads(block)["project"]["entry-points"].keys() <= {"llmbay", "llmbay.cli"}
+
+
 def test_every_block_is_of_a_kind_that_is_checked_or_is_output():
     for page in PAGES:
         kinds = re.findall(r"^ *```(.*)$", page.read_text(), re.MULTILINE)[::2]
-        assert set(kinds) <= {"python", "sh", "yaml", "text"}, page
+        assert set(kinds) <= {"python", "sh", "yaml", "toml", "text"}, page
 
 
 def test_every_link_to_a_file_leads_somewhere():
