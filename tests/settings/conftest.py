@@ -1,12 +1,13 @@
 import os
 import threading
-import time
 
 import pytest
 from click.testing import CliRunner
 
 from llmbay import Finish, Kernel, Route, RouteSettings, Section, TextDelta
 from llmbay_cli import main
+from llmbay_credentials_local import LocalCredentials
+from llmbay_settings_file import SettingsFile
 
 
 class Echo:
@@ -61,9 +62,6 @@ def echo():
 @pytest.fixture
 def start(echo):
     """Start a kernel that has the two plugins under test and `echo`."""
-    from llmbay_credentials_local import LocalCredentials
-    from llmbay_settings_file import SettingsFile
-
     started = []
 
     def start(**arguments):
@@ -103,17 +101,6 @@ def save():
         draft.replace(path)
 
     return save
-
-
-@pytest.fixture
-def eventually():
-    def eventually(happened):
-        deadline = time.monotonic() + 10
-        while not happened():
-            assert time.monotonic() < deadline
-            time.sleep(0.005)
-
-    return eventually
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import keyring
 import keyring.backend
@@ -137,6 +138,14 @@ def test_a_dotenv_gives_keys_and_nothing_else(start, settings):
     assert os.environ == before
 
 
+def test_an_emptied_dotenv_keeps_its_key_and_says_so(echo, sent, save):
+    save(Path(".env"), "DEEPSEEK_API_KEY=k\n")
+    assert sent() == "k"
+    save(Path(".env"), "")
+    assert sent() == "k"
+    echo.wait_for_refusal(".env: is empty")
+
+
 def test_a_virtual_environment_named_dotenv_is_passed_over(start, settings, llmbay_home):
     Path(".env").mkdir()
     (llmbay_home / ".env").write_text("DEEPSEEK_API_KEY=k\n")
@@ -161,6 +170,15 @@ def test_a_key_file_that_others_can_write_is_refused(start, settings, credential
         kernel.complete("?")
     credentials.chmod(0o444)
     assert kernel.complete("?").text == "https://a k"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs statvfs")
+def test_on_a_read_only_mount_the_mode_does_not_matter(start, settings, credentials, monkeypatch):
+    monkeypatch.setattr("os.fstatvfs", lambda descriptor: SimpleNamespace(f_flag=os.ST_RDONLY))
+    settings.write_text(ROUTE.format("a"))
+    credentials.write_text("DEEPSEEK_API_KEY: k\n")
+    credentials.chmod(0o777)
+    assert start().complete("?").text == "https://a k"
 
 
 def test_the_last_good_key_outlives_a_bad_edit_but_does_not_follow_a_move(
@@ -290,6 +308,12 @@ def test_a_key_can_be_set_while_the_settings_are_broken(llmbay, settings, creden
     assert credentials.read_text() == '# ours\nA: 1  # first\nB: "no"\n'
 
 
+def test_without_the_keyring_package_the_extra_is_named(llmbay, refusal, monkeypatch):
+    monkeypatch.setattr("llmbay_credentials_local._keyring.is_installed", lambda: False)
+    assert "`keyring` extra" in llmbay("keys", "set", "NAME", "--keyring", stdin="k").stderr
+    assert "is not set" in refusal()
+
+
 def test_a_keyring_that_stores_nothing_is_not_taken_at_its_word(llmbay):
     result = llmbay("keys", "set", "NAME", "--keyring", stdin="k")
-    assert (result.exit_code, "stores nothing" in result.stderr) == (1, True)
+    assert (result.exit_code, "no working keyring" in result.stderr) == (1, True)

@@ -90,7 +90,7 @@ def operate(urls, settings, flips, stop):
                 return
             set_route("deepseek", f"{urls[number % 2]}/{number}", f"key-{number}", kernel=kernel)
             flips.value = number
-            time.sleep(0.015)
+            stop.wait(0.005 if number < 200 else 0.1)
             if number % 10 == 0:
                 good = settings.read_text()
                 broken = ["", good + "[", good + "  base_ulr: x\n"][number // 10 % 3]

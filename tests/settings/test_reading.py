@@ -65,6 +65,8 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [[[[*a{n}]]]]\n" for n in 
         (CLEAN + "  maxTokens: 6\n", "yaml:5: .*max_tokens is given twice"),
         ("echo:\n\tbase_url: https://a\n", "yaml:2: indented with a tab"),
         (CLEAN + "---\n" + CLEAN, "yaml:5: a second document"),
+        (CLEAN.replace("url: ", "url:\xa0"), "yaml:2: a non-breaking space"),
+        (f"```yaml\n{CLEAN}```\n", "yaml:1: a Markdown fence"),
         ("model=a/b\n", "expected lines of `name: value`"),
         ("model: !!python/name:os.getcwd\n", "yaml:1: tags are not supported"),
         ("echo: &self\n  models: *self\n", "yaml:2: .*no earlier anchor"),

@@ -124,7 +124,8 @@ def test_a_change_that_makes_no_event_is_found_by_polling(start, echo, settings,
         (lambda path: path.unlink(), "is gone"),
         (lambda path: path.write_text(""), "is empty"),
         (lambda path: path.write_text("# my settings\n"), "is empty"),
-        (lambda path: path.write_text(at("gateway.example.com")[:-5]), "middle of a line"),
+        (lambda path: path.write_text(at("gateway.example.com")[:-5]), "cut short"),
+        (lambda path: path.write_text("echo:\n  api_key_env: GATEWAY_KEY\n"), "cut short"),
         (lambda path: path.write_bytes(b"\0" * 80), "control character"),
     ],
 )
@@ -137,6 +138,15 @@ def test_a_damaged_file_never_goes_live(start, echo, settings, save, damage, rea
     echo.wait_for_url("https://b")
     assert echo.urls == ["https://gateway.example.com", "https://b"]
     assert kernel.status().refused == {}
+
+
+def test_a_file_may_lose_its_last_lines_on_purpose(start, echo, settings):
+    settings.write_text(at("a") + "model: echo/m\n")
+    kernel = start()
+    settings.write_text(at("a"))
+    assert kernel.reload().model is None
+    settings.write_text("echo:\n# end\n")
+    assert kernel.reload().routes["echo"].base_url is None
 
 
 def test_braces_ask_for_the_defaults(start, echo, settings, save):
@@ -180,10 +190,18 @@ def test_start_up_waits_for_a_writer(start, echo, settings):
     assert echo.urls == ["https://a"]
 
 
-def test_a_file_written_line_by_line_goes_live_whole(start, echo, settings):
+@pytest.mark.parametrize(
+    "clear",
+    [
+        lambda path: path.write_text(""),
+        pytest.param(lambda path: path.rename(path.with_name("backup")), marks=linux_only),
+    ],
+)
+def test_a_file_written_line_by_line_goes_live_whole(start, echo, settings, clear):
     settings.write_text(at("a"))
     start()
-    settings.write_text("")
+    time.sleep(0.05)  # past the look that starts to watch the folder
+    clear(settings)
     for line in at("b").splitlines(keepends=True):
         with settings.open("a") as file:
             file.write(line)

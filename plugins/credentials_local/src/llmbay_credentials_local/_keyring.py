@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import importlib.util
 import json
 import logging
@@ -73,9 +74,11 @@ def _write(name: str, stored: Stored | None) -> None:
         keyring.delete_password(_SERVICE, name)
     else:
         plain = revealed(stored)
-        keyring.set_password(_SERVICE, name, plain if isinstance(plain, str) else json.dumps(plain))
+        text = plain if isinstance(plain, str) else json.dumps(plain)
+        with contextlib.suppress(keyring.errors.NoKeyringError):
+            keyring.set_password(_SERVICE, name, text)
     if stored and not _get(name):
-        raise SettingsError("This machine's keyring stores nothing. Leave out --keyring.")
+        raise SettingsError("This machine has no working keyring. Leave out --keyring.")
     keyring.set_password(_SERVICE, _INDEX, " ".join(sorted(others | {name} if stored else others)))
 
 

@@ -7,9 +7,9 @@ back until the settings have been checked, so it never meets older settings.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from pathlib import Path
 
 from llmbay import Generation, Host, Source, hookimpl
 from llmbay_files import Reading, WatchedFile, watched_at, watching
@@ -20,11 +20,31 @@ from ._places import FILE_NAME, dotenv_paths
 
 
 class _KeyFile:
-    def __init__(self, file: WatchedFile[Entries]) -> None:
-        self.file = file
+    def __init__(
+        self,
+        host: Host,
+        path: Path,
+        parse: Callable[[str, Path], Entries | None],
+        private: bool = False,
+    ) -> None:
+        self.file: WatchedFile[Entries] = WatchedFile(
+            path, lambda text: parse(text, path), self._changed, private=private
+        )
         self.released: Reading[Entries] | None = None
         """The reading that the settings are known to have caught up with."""
+        self._host, self._label = host, FILE_NAME if private else str(path)
         self._last_sound: Generation | None = None
+        self._refused = False
+
+    def _changed(self, reading: Reading[Entries]) -> None:
+        # With nothing good to keep, the fault is for the requests that need a key to report.
+        if reading.fault and reading.value is not None:
+            self._refused = True
+            self._host.refuse(self._label, reading.fault)
+        elif self._refused:
+            self._refused = False
+            self._host.publish(Source(self._label, {}))  # which withdraws the refusal
+        self._host.keys_changed()
 
     def find(
         self, reading: Reading[Entries], name: str, origin: str | None, generation: Generation
@@ -61,27 +81,12 @@ class LocalCredentials:
             for source in self._files:
                 source.file.after_fork()
         else:
-            self._host, path = host, host.home / FILE_NAME
-            parse = partial(parse_credentials, path=path)
-            own: WatchedFile[Entries] = WatchedFile(path, parse, self._changed, private=True)
-            others = (
-                WatchedFile(p, partial(parse_dotenv, path=p)) for p in dotenv_paths(host.home)
-            )
-            self._files = [_KeyFile(file) for file in (own, *others)]
-            self._refused = False
-            own.read_now()
+            self._host = host
+            own = _KeyFile(host, host.home / FILE_NAME, parse_credentials, private=True)
+            self._files = [own, *(_KeyFile(host, p, parse_dotenv) for p in dotenv_paths(host.home))]
+            own.file.read_now()
         self._keyring = KeyringCache(host)
         return watching(self._files[0].file)
-
-    def _changed(self, reading: Reading[Entries]) -> None:
-        # With nothing good to keep, the fault is for the requests that need a key to report.
-        if reading.fault and reading.value is not None:
-            self._refused = True
-            self._host.refuse(FILE_NAME, reading.fault)
-        elif self._refused:
-            self._refused = False
-            self._host.publish(Source(FILE_NAME, {}))
-        self._host.keys_changed()
 
     @hookimpl
     def llmbay_reload(self) -> None:

@@ -20,17 +20,15 @@ class Events:
     def __init__(self) -> None:
         self.inotify = INotify()
         self._watches: set[int | None] = set()
-        self._unclosed: set[tuple[int | None, str]] = set()
+        self._latest: dict[tuple[int | None, str], int] = {}
 
     def follow(self, files: Sequence[WatchedFile[Any]]) -> bool:
         """Take the events so far, and watch where the files are now. False if some cannot be."""
         for watch, kind, _, name in self.inotify.read(timeout=0):
             if kind & flags.Q_OVERFLOW:
-                self._unclosed.clear()
-            elif kind & flags.MODIFY:
-                self._unclosed.add((watch, name))
-            elif kind & (flags.CLOSE_WRITE | _REPLACED):
-                self._unclosed.discard((watch, name))
+                self._latest.clear()
+            elif not kind & flags.ATTRIB:
+                self._latest[watch, name] = kind
         watches, places = set(), {}
         for path in {file.path for file in files}:
             target = Path(os.path.realpath(path))
@@ -42,9 +40,11 @@ class Events:
             with suppress(OSError):  # its folder is gone
                 self.inotify.rm_watch(watch)
         self._watches = watches
-        self._unclosed &= set(places.values())
+        self._latest = {place: self._latest.get(place, 0) for place in places.values()}
         for file in files:
-            file.has_writer = places[file.path] in self._unclosed
+            latest = self._latest[places[file.path]]
+            file.has_writer = bool(latest & flags.MODIFY)
+            file.made_in_place = bool(latest & (flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE))
         return None not in watches
 
     def _watch(self, folder: Path) -> int | None:

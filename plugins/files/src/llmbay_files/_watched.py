@@ -41,7 +41,11 @@ class _Change:
 
 
 class WatchedFile(Generic[T]):
-    """`parse` returns None for text that says nothing, and raises `FileError` for bad text."""
+    """`parse` returns None for text that says nothing, and raises `FileError` for bad text.
+
+    A file that only loses its last lines, in place, may be an edit or a dead writer's remains.
+    It is refused if `too_much_lost(before, after)`.
+    """
 
     def __init__(
         self,
@@ -50,12 +54,16 @@ class WatchedFile(Generic[T]):
         changed: Callable[[Reading[T]], object] = lambda reading: None,
         *,
         private: bool = False,
+        too_much_lost: Callable[[T, T], bool] = lambda before, after: False,
     ) -> None:
         self.path = path
         self.reading: Reading[T] = Reading(None, None)
         self.has_writer = False
         """Set by the watcher from a write until its close, which it sees even without a lease."""
+        self.made_in_place = False
+        """Set by the watcher, which alone can tell a new file from one renamed into place."""
         self._name, self._parse, self._changed, self._private = str(path), parse, changed, private
+        self._too_much_lost = too_much_lost
         self._stamp: Stamp = None
         self._good_text = ""
         self._change: _Change | None = None
@@ -63,7 +71,7 @@ class WatchedFile(Generic[T]):
         self._lock = threading.RLock()
 
     def after_fork(self) -> None:
-        self._lock, self.has_writer = threading.RLock(), False
+        self._lock, self.has_writer, self.made_in_place = threading.RLock(), False, False
 
     def is_current(self) -> bool:
         """Whether `reading` is of the file as it is now. It costs one `stat`."""
@@ -101,7 +109,7 @@ class WatchedFile(Generic[T]):
 
     def _bide(self, change: _Change, now: float) -> float:
         if now < change.noticed + PATIENCE:
-            return max(change.due - now, _GLANCE)
+            return change.due - now if now < change.due else _GLANCE
         self._report(Reading(self.reading.value, str(StillOpen(self.path))))
         self._known_at = now  # which lets those who wait go on
         return _REST_AFTER_WRITE
@@ -109,10 +117,10 @@ class WatchedFile(Generic[T]):
     def _follow(self, stamp: Stamp, now: float) -> _Change:
         change = self._change
         earlier = change.stamp if change else self._stamp
-        renamed = stamp is not None and (earlier is None or stamp[0] != earlier[0])
+        renamed = stamp and not _same_file(stamp, earlier) and not self.made_in_place
         if change is None:
             rest = _REST_AFTER_RENAME if renamed else _REST_AFTER_WRITE
-            settled = self._known_at == -_NEVER or stamp == earlier or _is_old(stamp)
+            settled = self._known_at == -_NEVER or stamp == earlier
             change = self._change = _Change(stamp, now, now if settled else now + rest)
             self._doubt_at = -_NEVER  # until it is read, even if the old stamp comes back
         elif stamp != earlier and not renamed:
@@ -128,36 +136,38 @@ class WatchedFile(Generic[T]):
         try:
             text = read_whole(self.path, self._private, self.has_writer)
             after = stamp_of(self._name)
-            if after != change.stamp and after and change.stamp and after[0] == change.stamp[0]:
+            if after != change.stamp and _same_file(after, change.stamp):
                 return False
-            self._report(Reading(self._interpret(text), None))
+            self._report(Reading(self._interpret(text, _same_file(after, self._stamp)), None))
         except StillOpen:
             return False
         except FileError as error:
             self._report(Reading(self.reading.value, str(error)))
         # A second write within the same tick of the file system's clock leaves the same stamp.
-        certain = change.stamp is None or _is_old(change.stamp)
+        certain = not change.stamp or time.time() - change.stamp[3] / 1e9 > _COARSEST_TIMESTAMP
         self._doubt_at = _NEVER if certain else now + _COARSEST_TIMESTAMP
         self._stamp, self._change = change.stamp, None
         return True
 
-    def _interpret(self, text: str | None) -> T | None:
-        good = self._good_text
+    def _interpret(self, text: str | None, in_place: bool) -> T | None:
+        good, before = self._good_text, self.reading.value
         if text == good:
-            return self.reading.value
+            return before
         value = None if text is None else self._parse(text)
         if text is None or value is None:
-            if self.reading.value is None:
+            if before is None:
                 return None
             state = "is gone" if text is None else "is empty"
             raise FileError(
                 f"{self.path}: {state}; restore it, or write {{}} in it to mean nothing"
             )
-        if good.startswith(text) and good[-1] == "\n" != text[-1] and good[len(text)].strip():
-            raise FileError(
-                f"{self.path}: stops in the middle of a line, as if its writer had died; "
-                "restore the rest, or end it with a line break"
-            )
+        if before is not None and good.startswith(text):
+            mid_line = good[-1] == "\n" != text[-1] and good[len(text)].strip()
+            if mid_line or (in_place and self._too_much_lost(before, value)):
+                raise FileError(
+                    f"{self.path}: looks cut short, as if its writer had died; restore the rest "
+                    "or, if it is meant to end there, add a last line such as `# end`"
+                )
         self._good_text = text
         return value
 
@@ -167,5 +177,5 @@ class WatchedFile(Generic[T]):
             self._changed(reading)
 
 
-def _is_old(stamp: Stamp) -> bool:
-    return stamp is not None and time.time() - stamp[3] / 1e9 > _COARSEST_TIMESTAMP
+def _same_file(one: Stamp, other: Stamp) -> bool:
+    return one is not None and other is not None and one[0] == other[0]

@@ -40,6 +40,7 @@ class _Watcher(threading.Thread):
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._events: Events | None = None
+        self._idle_pause = _POLL_WITHOUT_EVENTS
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):  # it has been woken already, or has ended
@@ -50,9 +51,10 @@ class _Watcher(threading.Thread):
         selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         selector.register(self._ear, selectors.EVENT_READ)
         events_due = time.monotonic() + _EVENTS_START_AFTER if sys.platform == "linux" else None
-        pause = _POLL_WITHOUT_EVENTS
+        pause = self._idle_pause
         while True:
-            if any(key.fileobj is self._ear for key, _ in selector.select(pause)):
+            news = [key.fileobj for key, _ in selector.select(pause)]
+            if self._ear in news:
                 self._ear.recv(4096)
             if _watcher is not self:
                 break
@@ -60,9 +62,13 @@ class _Watcher(threading.Thread):
                 if events_due and time.monotonic() > events_due:
                     events_due = None
                     self._start_events(selector)
+                elif not news and all(file.is_current() for file in self.files.copy()):
+                    pause = self._idle_pause
+                    continue
                 pause = self._look()
-            if self._events:
+            if news:
                 time.sleep(_LEAST_PAUSE)
+                pause -= _LEAST_PAUSE
         self.release()
 
     def _start_events(self, selector: selectors.BaseSelector) -> None:
@@ -75,7 +81,7 @@ class _Watcher(threading.Thread):
     def _look(self) -> float:
         files = self.files.copy()
         has_events = self._events and self._events.follow(files)
-        pause = _POLL_WITH_EVENTS if has_events else _POLL_WITHOUT_EVENTS
+        pause = self._idle_pause = _POLL_WITH_EVENTS if has_events else _POLL_WITHOUT_EVENTS
         for file in files:
             try:
                 pause = min(pause, file.look() or pause)

@@ -179,6 +179,11 @@ def _syntax_fault(error: Any, lines: Sequence[str]) -> str:
     line = min(error.problem_mark.line, len(lines) - 1)
     if re.match(r"\s*\t", lines[line]):
         return f"{line + 1}: indented with a tab; use spaces"
+    if lines[line].startswith("```"):
+        return f"{line + 1}: a Markdown fence; remove it"
+    for number, text in enumerate(lines[: line + 1], 1):
+        if re.match(r" *(?:[\w.-]+:)?\xa0", text):
+            return f"{number}: a non-breaking space, as web pages have; type an ordinary one"
     opened = error.context_mark.line if error.context_mark else line
     context = f" ({error.context} from line {opened + 1})" if opened < line else ""
     return f"{line + 1}: not valid YAML: {error.problem}{context}; check colons, quotes and indents"

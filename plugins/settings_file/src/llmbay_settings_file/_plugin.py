@@ -23,7 +23,10 @@ class SettingsFile:
             path = host.home / FILE_NAME
             self._host = host
             self._file: WatchedFile[Document] = WatchedFile(
-                path, partial(parse_yaml, name=path), partial(_publish, host, path)
+                path,
+                partial(parse_yaml, name=path),
+                partial(_publish, host, path),
+                too_much_lost=_loses_an_endpoint,
             )
         self._file.read_now()
         return watching(self._file)
@@ -31,6 +34,12 @@ class SettingsFile:
     @hookimpl
     def llmbay_reload(self) -> None:
         self._file.read_now()
+
+
+def _loses_an_endpoint(before: Document, after: Document) -> bool:
+    """A section without its `base_url` would send a gateway's key to the public endpoint."""
+    lost = before.lines.keys() - after.lines.keys()
+    return any(len(place) == 2 and field_key(place[1]) == "baseurl" for place in lost)
 
 
 def _publish(host: Host, path: Path, reading: Reading[Document]) -> None:
