@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Self
 from ._disk import FileError
 
 _DEEPEST = 50
-_MOST_VALUES = 500_000  # with aliases expanded
+_MOST_VALUES = 200_000  # with aliases expanded
 _WORDS = {"true": True, "false": False}
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _WHOLE = re.compile(r"[-+]?[0-9]{1,100}")
@@ -149,7 +149,7 @@ class _Reader:
             if key.value == "<<" and not all(isinstance(m, dict) for m in _listed(own["<<"])):
                 self._refuse(key, "<< takes a mapping, or a list of mappings")
         for merged in _listed(own.pop("<<", [])):
-            own = own | {name: value for name, value in merged.items() if name not in own}
+            own |= {name: value for name, value in merged.items() if name not in own}
         return own
 
     def _children(self) -> Iterator[Any]:
