@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import PluginError, SettingsError
+from ._imports import importing
 from ._live import Live
 from ._plugins import Plugin, describe, load_installed, load_plugin
 
@@ -46,14 +47,9 @@ class Lifecycle:
                 return
             self._starting = True
             try:
-                for plugin in self._live.plugins or self._load():
-                    try:
-                        self._enter(plugin)
-                    except SettingsError:
-                        raise
-                    except Exception as error:
-                        self._broken[plugin.name] = describe(error)
-                self._live.begin(list(self._lifespans), self._broken)
+                with importing():
+                    self._enter_all()
+                    self._live.begin(list(self._lifespans), self._broken)
                 self.running = True
             finally:
                 self._starting = False
@@ -91,6 +87,15 @@ class Lifecycle:
             installed, self._broken = load_installed(self._setup.disable, plugins)
             plugins += installed
         return sorted(plugins, key=lambda plugin: plugin.name)
+
+    def _enter_all(self) -> None:
+        for plugin in self._live.plugins or self._load():
+            try:
+                self._enter(plugin)
+            except SettingsError:
+                raise
+            except Exception as error:
+                self._broken[plugin.name] = describe(error)
 
     def _enter(self, plugin: Plugin) -> None:
         stack = ExitStack()

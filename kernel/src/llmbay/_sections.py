@@ -56,6 +56,8 @@ class Sections:
 
     def validate(self, section: Section) -> pydantic.BaseModel:
         given = self._value(section.name)
+        if given is None and _defaults_suffice(section.model):
+            return section.model.model_construct()
         settings = section.model.model_validate(
             {} if given is None else given, context=self._context
         )
@@ -89,3 +91,12 @@ class Sections:
         places = (source.locate(path) for source in reversed(self._sources))
         place = next(filter(None, places), "settings")
         return f"{place}: {'.'.join(map(str, path))}: {message}"
+
+
+def _defaults_suffice(model: type[pydantic.BaseModel]) -> bool:
+    """Then an absent section needs no validator, and building those is much of the start-up."""
+    validators = model.__pydantic_decorators__.model_validators.keys() - {"_respell"}
+    fields = model.model_fields.values()
+    return not (
+        validators or any(field.is_required() or field.validate_default for field in fields)
+    )

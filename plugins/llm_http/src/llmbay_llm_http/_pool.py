@@ -8,15 +8,22 @@ from __future__ import annotations
 
 import os
 import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from functools import cache, lru_cache
 
-import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+from llmbay import LLMError, importing
 
-from llmbay import LLMError
+with importing():
+    # httpx would load its own command line, with click and rich where they are installed.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    import aiohttp
+    import httpx
+    from httpx_aiohttp import AiohttpTransport
+
+    if sys.modules["httpx._main"] is None:
+        del sys.modules["httpx._main"]
 
 TRANSPORT_ERRORS = (httpx.TransportError, httpx.InvalidURL, aiohttp.ClientError, OSError)
 # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
