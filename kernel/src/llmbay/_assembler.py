@@ -45,11 +45,11 @@ class Assembler:
         self._drafts: list[_Draft] = []
         self._open: dict[str | int, _Draft] = {}
         self._room = MAX_REPLY
-        self._finish: Finish | None = None
+        self.finish: Finish | None = None
 
     def add(self, event: Event) -> Event | None:
         """Take in a backend's event, and return what the caller is to see of it."""
-        if self._finish:
+        if self.finish:
             raise LLMError("The backend went on after its Finish event.", code="bad_response")
         if type(event) is TextDelta or type(event) is ReasoningDelta:
             if not (text := event.text):
@@ -71,7 +71,7 @@ class Assembler:
             self._attach(draft, event.state)
             return None
         elif type(event) is Finish:
-            self._finish = event
+            self.finish = event
             return None
         return event
 
@@ -99,7 +99,7 @@ class Assembler:
             raise _too_large(f"reply is over {MAX_REPLY:,} characters")
 
     def reply(self) -> Reply:
-        request, finish = self._request, self._finish
+        request, finish = self._request, self.finish
         if finish is None:
             if not self._drafts:
                 raise LLMError("The stream ended before any answer came.", code="empty_response")
@@ -109,14 +109,12 @@ class Assembler:
         message = Message("assistant", blocks, request.model)
         if reason == "stop" and not message.text:
             raise LLMError("The model finished without an answer.", code="empty_response")
-        params = request.params.given()
-        params.pop("extra_headers", None)
         reply = Reply(
             message,
             request.model,
             reason,
             finish.usage,
-            params=params,
+            params=request.params.shown(),
             served_model=finish.served_model,
             raw_finish_reason=finish.raw_reason,
             request_id=finish.request_id,

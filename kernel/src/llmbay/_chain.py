@@ -13,6 +13,7 @@ from ._host import Host, destination
 from ._messages import Message
 from ._middleware import Next
 from ._needs import lacking
+from ._reply import Spent
 from ._request import Call, Request
 from ._routes import Route
 
@@ -23,6 +24,7 @@ class Chain:
     """Remembers every generator it opens, since closing one does not close those inside it."""
 
     def __init__(self, host: Host) -> None:
+        self.spent: list[Spent] = []
         self._host = host
         self._opened: list[AsyncIterator[Event]] = []
 
@@ -88,6 +90,8 @@ class Chain:
             async for event in events:
                 if (passed_on := add(event)) is not None:
                     yield passed_on
+            if finish := assembler.finish:
+                self.spent.append(Spent(request.model, finish.usage, finish.served_model))
             reply = assembler.reply()
         except Exception as error:
             if events is not None and _is_open(events):  # a limit was passed; do not read on

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from ._messages import Message
-    from ._reply import FailedAttempt, Reply
+    from ._reply import FailedAttempt, Reply, Spent
 
 ErrorCode = Literal[
     "auth",
@@ -41,6 +41,8 @@ class LLMError(Exception):
     """The finished reply, when it was its `output=` that failed."""
     failed_attempts: tuple[FailedAttempt, ...] = ()
     """The attempts before this one."""
+    spent: tuple[Spent, ...] = ()
+    """The attempts of the call that ran to their end, and so are billed."""
     destination: int | None = None
     """An opaque token for the endpoint and key that were used; see `Host.wait_for_move`."""
 

@@ -26,6 +26,7 @@ class _Share:
 
     settings: Any
     routes: tuple[Route, ...]
+    aliases: Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Generation:
             if plugin.section and plugin.section.name == name:
                 return share.settings
         return None
+
+    def behind(self, model: str) -> tuple[str, ...]:
+        """The models that may answer to a name: those of an alias such as a task, else itself."""
+        aliases = (share.aliases for share in self.shares.values())
+        return next((tuple(known[model]) for known in aliases if model in known), (model,))
 
     def route(self, model: str) -> Route:
         """The route of `route/model-id`."""
@@ -80,7 +86,8 @@ def build(
         try:
             settings = sections.validate(plugin.section) if plugin.section else None
             routes = tuple(plugin.ask("llmbay_routes", settings=settings) or ())
-            shares[plugin] = _Share(settings, routes)
+            aliases = plugin.ask("llmbay_aliases", settings=settings) or {}
+            shares[plugin] = _Share(settings, routes, aliases)
         except Exception as error:
             if plugin.section and isinstance(error, (ValueError, PluginError)):
                 name = plugin.section.name

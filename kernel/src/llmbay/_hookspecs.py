@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -44,6 +44,10 @@ class Hooks(Protocol):
     @hookspec
     def llmbay_middleware(self, settings: Any, routes: Mapping[str, Route]) -> Iterable[Middleware]:
         """The plugin's middleware. Asked for each generation, so one that is off costs nothing."""
+
+    @hookspec
+    def llmbay_aliases(self, settings: Any) -> Mapping[str, Sequence[str]]:
+        """Names that the plugin's middleware turns into models, with the models behind each."""
 
     @hookspec
     def llmbay_lifespan(self, host: Host) -> AbstractContextManager[object] | None:

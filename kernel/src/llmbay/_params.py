@@ -22,6 +22,13 @@ _Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Effort = Annotated[_Level, BeforeValidator(_off_is_none, _Level | Literal["off", False])]
 
 
+def laid_over(under: Any, over: Any) -> Any:
+    """`over`, except that two objects are merged at every depth."""
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {name: laid_over(under.get(name), value) for name, value in over.items()}
+
+
 class Params(Settings):
     max_tokens: Annotated[int, Field(gt=0)] | None = None
     temperature: Annotated[float, Field(ge=0)] | None = None
@@ -58,11 +65,15 @@ class Params(Settings):
         values = self.__dict__
         return {name: values[name] for name in _NAMES if values[name] not in (None, {}, ())}
 
+    def shown(self) -> dict[str, Any]:
+        """`given`, fit to be stored or printed: headers may hold secrets."""
+        return {name: value for name, value in self.given().items() if name != "extra_headers"}
+
     def over(self, defaults: Params) -> Params:
         """These parameters, with `defaults` where they are silent."""
         mine = self.given()
         for name in mine.keys() & {"extra_body", "extra_headers"}:
-            mine[name] = getattr(defaults, name) | mine[name]
+            mine[name] = laid_over(getattr(defaults, name), mine[name])
         return defaults.model_copy(update=mine) if mine else defaults
 
 

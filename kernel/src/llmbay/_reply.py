@@ -39,6 +39,14 @@ class FailedAttempt(msgspec.Struct, frozen=True):
         return cls(error.model, error.code, str(error), error.status, error.request_id)
 
 
+class Spent(msgspec.Struct, frozen=True):
+    """What one attempt that ran to its end is billed for, whether or not its answer was used."""
+
+    model: str
+    usage: Usage | None
+    served_model: str | None = None
+
+
 class Record(msgspec.Struct, frozen=True):
     """Something that happened: a reload, a refusal, a retry, a routing choice."""
 
@@ -62,10 +70,17 @@ class Reply(msgspec.Struct, frozen=True):
     raw_finish_reason: str | None = None
     request_id: str | None = None
     failed_attempts: tuple[FailedAttempt, ...] = ()
+    spent: tuple[Spent, ...] = ()
+    """Every finished attempt of the call: repairs, summaries and other models' included."""
     records: tuple[Record, ...] = ()
     """What middleware decided on the way, such as the router's choice."""
     cached: bool = False
     """The reply was replayed, and no model was asked."""
+
+    @property
+    def whole(self) -> bool:
+        """The model ended the answer itself: it was not cut, filtered or refused."""
+        return self.finish_reason in ("stop", "tool_calls")
 
     @property
     def text(self) -> str:

@@ -56,6 +56,10 @@ class Request:
     """Middleware may start over after a delta, provided that it yields `Restart` first."""
     context: dict[type, Any] = field(default_factory=dict, repr=False)
     """Objects that plugins hand each other, keyed by class and base classes. Never sent."""
+    appended: int = 0
+    """How many of the last messages middleware has added to the caller's latest turn."""
+    has_fallback: bool = False
+    """Another model will be tried if this one is unavailable, so it is not worth waiting for."""
     pinned: Route | None = field(default=None, repr=False)
 
     @classmethod

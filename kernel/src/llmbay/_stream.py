@@ -45,12 +45,12 @@ class Progress:
             if done is None:
                 raise LLMError("A middleware ended the call without passing Done on.", "truncated")
         except LLMError as error:
-            error.partial, self._ending = self.partial(), error
+            error.partial, error.spent, self._ending = self.partial(), tuple(chain.spent), error
             raise
         finally:
             await chain.aclose()
-        self._ending = done.reply
-        yield done
+        self._ending = done.reply.replace(spent=tuple(chain.spent))
+        yield Done(self._ending)
 
     def partial(self) -> Message:
         blocks = Reasoning(self._reasoning.getvalue()), Text(self._text.getvalue())
