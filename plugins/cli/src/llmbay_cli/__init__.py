@@ -5,6 +5,18 @@ Importing this package does not import the kernel, so that `llmbay --help` is in
 
 from ._main import main
 from ._plugins import Hooks, hookimpl
-from ._terminal import echo_json, printable
+from ._question import json_schema, read_attachment
+from ._routes import choose_model
+from ._terminal import echo_json, json_option, printable
 
-__all__ = ["Hooks", "echo_json", "hookimpl", "main", "printable"]
+__all__ = [
+    "Hooks",
+    "choose_model",
+    "echo_json",
+    "hookimpl",
+    "json_option",
+    "json_schema",
+    "main",
+    "printable",
+    "read_attachment",
+]

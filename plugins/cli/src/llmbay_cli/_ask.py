@@ -9,7 +9,9 @@ import click
 
 from . import _stdin
 from ._completion import complete_model
-from ._terminal import echo_json, note, printable
+from ._question import json_schema, question
+from ._routes import choose_model
+from ._terminal import echo_json, json_option, note, printable
 
 if TYPE_CHECKING:
     from llmbay import Record, Reply, Stream
@@ -50,7 +52,7 @@ _NOT_WHOLE = {
 @click.option("--max-tokens", type=click.IntRange(min=1), help="The limit on the answer's length.")
 @click.option("-t", "--temperature", type=float, help="The sampling temperature.")
 @click.option("--reasoning-effort", metavar="LEVEL", help="From none and minimal up to max.")
-@click.option("--json", "as_json", is_flag=True, help="Print the whole reply as JSON.")
+@json_option
 def ask(
     prompt: tuple[str, ...],
     attachments: tuple[str, ...],
@@ -65,11 +67,6 @@ def ask(
     """
     from llmbay import Kernel
 
-    from ._question import json_schema, question
-    from ._routes import choose_model
-
-    if options["model"] == "":  # most likely a variable that was not set
-        raise click.BadParameter("expected route/model-id.", param_hint="--model")
     options["output"] = None if schema is None else json_schema(schema)
     words = " ".join(word for word in prompt if word != "-")
     piped = sys.stdin is not None and ("-" in prompt or not sys.stdin.isatty())
@@ -77,8 +74,7 @@ def ask(
     message = question(words, sys.stdin.buffer if piped and not gave_up else None, attachments)
 
     with Kernel(plugins=[_RetryNotes] if sys.stderr.isatty() else []) as kernel:
-        if not (options["model"] or kernel.host.generation.model):
-            options["model"] = kernel.run(choose_model(kernel.host))
+        options["model"] = choose_model(kernel, options["model"])
         if as_json or schema is not None:
             reply = kernel.complete(message, **options)
             echo_json(_summary(reply) if as_json else reply.output)

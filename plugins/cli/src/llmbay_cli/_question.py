@@ -1,23 +1,26 @@
-"""Turn what `ask` was given (words, piped text, files, a schema) into the kernel's types."""
+"""Turn what a command was given (words, piped text, files, a schema) into the kernel's types."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import urlsplit
 
 import click
 
-from llmbay import Document, Image, LLMError, Message
+if TYPE_CHECKING:
+    from llmbay import Document, Image, Message
 
 _MOST_BYTES = 64 * 2**20
 
 
 def question(prompt: str, piped: BinaryIO | None, attachments: Sequence[str]) -> Message:
     """One message: the material first and the prompt last, where models follow it best."""
-    parts = [_attachment(source) for source in attachments]
+    from llmbay import Message
+
+    parts = [read_attachment(source) for source in attachments]
     if piped:
         parts.append(_text(_read(piped, "The piped input"), "The piped input"))
     texts = [part for part in (*parts, prompt) if isinstance(part, str) and part.strip()]
@@ -28,6 +31,7 @@ def question(prompt: str, piped: BinaryIO | None, attachments: Sequence[str]) ->
 
 
 def json_schema(source: str) -> dict[str, Any]:
+    """The schema that `--schema` names: a file, or the JSON itself."""
     inline = source.lstrip().startswith("{")
     name = "The schema" if inline else source
     try:
@@ -39,7 +43,10 @@ def json_schema(source: str) -> dict[str, Any]:
     return schema
 
 
-def _attachment(source: str) -> str | Image | Document:
+def read_attachment(source: str) -> str | Image | Document:
+    """A file or URL as a part of a message. A text file comes wrapped in its name."""
+    from llmbay import Document, Image, LLMError
+
     if source.startswith(("http://", "https://")):
         return (Document if urlsplit(source).path.lower().endswith(".pdf") else Image)(source)
     content, name = _read_file(source), click.format_filename(source, shorten=True)

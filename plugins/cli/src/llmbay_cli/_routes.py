@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
-from llmbay import Host, LLMError, Route, RouteMoved
-
 from ._terminal import note
+
+if TYPE_CHECKING:
+    from llmbay import Host, Kernel, Route
 
 KeyState = Literal["set", "missing", "not needed"]
 
 
 async def key_states(host: Host) -> dict[str, KeyState]:
     """For each route of the live generation, by name."""
+    from llmbay import RouteMoved
+
     while True:
         generation = host.generation
         with contextlib.suppress(RouteMoved):
@@ -26,13 +29,22 @@ async def key_states(host: Host) -> dict[str, KeyState]:
 
 
 async def _key_state(host: Host, route: Route) -> KeyState:
+    from llmbay import LLMError
+
     try:
         return "set" if await host.key(route) else "not needed"
     except LLMError:
         return "missing"
 
 
-async def choose_model(host: Host) -> str:
+def choose_model(kernel: Kernel, named: str | None = None) -> str:
+    """The model that `-m` named, else the `model` setting, else a route's suggestion."""
+    if named == "":  # most likely a variable that was not set
+        raise click.BadParameter("expected route/model-id.", param_hint="--model")
+    return named or kernel.host.generation.model or kernel.run(_suggested_model(kernel.host))
+
+
+async def _suggested_model(host: Host) -> str:
     """The suggestion of a route whose key is set, else of one that needs none."""
     states = await key_states(host)
     routes = [host.generation.routes[name] for name in states]

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ._listings import echo_chain
+from ._routes import key_states
 from ._terminal import echo_json, echo_table, json_option, one_line
 
 
@@ -29,7 +30,6 @@ def status(check: bool, timeout: float, as_json: bool) -> None:
     from llmbay import Kernel
 
     from ._check import check_routes
-    from ._routes import key_states
 
     with Kernel() as kernel:
         keys = kernel.run(key_states(kernel.host))
