@@ -124,3 +124,17 @@ def test_a_cap_needs_a_price_for_every_model_of_a_task(make_kernel, model):
         chat.run("Hi")
     chat.select("task/one")
     assert chat.run().model == "scripted/a"
+
+
+def test_attempts_whose_answers_were_not_used_count_in_the_totals_and_the_cap(make_kernel, model):
+    kernel, each = make_kernel(scripted=PRICED), Usage(100, 100)
+    model.answers("", usage=each).answers("Hello.", usage=each)
+    model.answers("Not JSON", usage=each).fails("auth")
+    chat = Conversation(kernel, "job", max_cost=0.91)
+    chat.run("Hi")
+    with pytest.raises(LLMError, match="scripted failure"):
+        chat.run("Count", output=list[int])
+
+    assert Conversation(kernel, "job").totals == Totals(1, Usage(300, 300), pytest.approx(0.9))
+    with pytest.raises(SpendingCapReached, match=r"spent \$0.9 of"):
+        chat.run()

@@ -110,7 +110,7 @@ def test_the_selection_and_system_prompt_are_resumed_unless_given_anew(kernel, m
     ("name", "effort", "words"),
     [
         ("scriptd/b", None, "Did you mean"),
-        ("task/x", None, "no task"),
+        ("task/x", None, "task"),
         ("scripted/b", "hard", "reasoning_effort"),
     ],
 )

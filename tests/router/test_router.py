@@ -20,7 +20,7 @@ from llmbay import (
 from llmbay_llm_router import explain
 from llmbay_llm_router_cli import explain as explain_command
 from llmbay_testing import ScriptedServer
-from llmbay_tokens import Fitting
+from llmbay_tokens import Fitting, count, count_text, fit
 
 ABLE = {
     **dict.fromkeys(["tools", "images", "documents", "schema"], True),
@@ -266,3 +266,26 @@ def test_explain_shows_the_choice_without_calling(settings_for, llmbay_home, fir
     assert json.loads(run("--json").output)["chosen"] == "first/a"
     assert run("--effort", "max").exit_code == 1
     assert first.requests == second.requests == []
+
+
+def test_only_a_model_with_a_usable_one_after_it_has_a_fallback(scripted_model):
+    models = ["scripted/a", "scripted/b", "gone/c"]
+    scripted_model.fails("quota").answers("Hello.")
+    with Kernel({"router": {"tasks": {"job": {"models": models}}}}, [scripted_model]) as kernel:
+        kernel.complete("Hi", model="task/job")
+        assert kernel.host.generation.behind("task/job") == tuple(models)
+    assert [request.has_fallback for request in scripted_model.requests] == [True, False]
+
+
+def test_a_task_is_counted_at_its_highest_and_fitted_to_its_tightest(kernel_for):
+    kernel = kernel_for(ABLE | {"max_output": 100}, ABLE | {"context_window": 2000})
+    fitted = fit(kernel, ["Hi", LONG, "And?"])
+    assert fitted.cuts
+    candidates = explain(kernel, fitted.messages, max_tokens=fitted.max_tokens)
+    assert [candidate.lacks for candidate in candidates] == [(), ()]
+
+    models = ["gone/x", "first/deepseek", "second/claude"]
+    kernel = kernel_for(models=models)
+    for counting in (count, count_text):
+        low, high = (counting(kernel, LONG, model=model).tokens for model in models[1:])
+        assert low < high == counting(kernel, LONG).tokens

@@ -96,3 +96,11 @@ def test_a_stream_is_repaired_only_if_it_may_restart(make_kernel, scripted_model
     *events, done = kernel.stream("City?", output=City, restart=True)
     assert [type(event) for event in events] == [TextDelta, Restart, TextDelta]
     assert done.reply.output.people == 10
+
+
+def test_a_replayed_repair_is_a_replay(make_kernel, scripted_model):
+    scripted_model.answers(BAD).answers(GOOD)
+    with make_kernel(cache={"mode": "record"}) as kernel:
+        first, second = (kernel.complete("City?", output=City) for _ in range(2))
+    assert (first.cached, second.cached, second.spent) == (False, True, ())
+    assert second.usage == first.usage

@@ -1,6 +1,6 @@
 import pytest
 
-from llmbay import Kernel, Message, Reply, SettingsError, Usage
+from llmbay import Kernel, LLMError, Message, Reply, SettingsError, Usage
 from llmbay_tokens import cost
 
 USAGE = Usage(1_000_000, 100_000, cached_tokens=600_000, cache_write_tokens=100_000)
@@ -37,3 +37,21 @@ def test_no_usage_is_unknown_and_a_replay_is_free(kernel_with):
     kernel = kernel_with(price={"input": 2, "output": 10})
     assert cost(kernel, reply(usage=None)) is None
     assert cost(kernel, reply(cached=True)) == 0
+
+
+def test_every_billed_attempt_counts_at_its_own_models_price(scripted_model):
+    prices = {"a": 1e6, "b": 2e6}
+    models = {name: {"price": {"input": price, "output": 0}} for name, price in prices.items()}
+    settings = {
+        "scripted": {"models": models},
+        "retry": {"max_retries": 0},
+        "router": {"tasks": {"job": {"models": ["scripted/a", "scripted/b"]}}},
+    }
+    scripted_model.answers("", usage=Usage(1, 0)).answers("Ok", usage=Usage(10, 1))
+    scripted_model.answers("Not JSON", usage=Usage(100, 1)).fails("auth")
+    with Kernel(settings, [scripted_model]) as kernel:
+        assert cost(kernel, kernel.complete("Hi", model="task/job")) == 1 + 20
+        for expected in (100, 0):
+            with pytest.raises(LLMError) as raised:
+                kernel.complete("Hi", model="scripted/a", output=list[int])
+            assert cost(kernel, raised.value) == expected

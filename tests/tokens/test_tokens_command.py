@@ -29,3 +29,10 @@ def test_text_in_another_encoding_is_refused():
     result = run("wide.txt")
     assert result.exit_code == 1
     assert "save it as UTF-8" in result.output
+
+
+def test_a_task_is_counted(llmbay_home):
+    settings = {"router": {"tasks": {"job": {"models": ["openai/gpt-4o", "openai/gpt-5.5"]}}}}
+    (llmbay_home / "settings.yaml").write_text(json.dumps(settings))
+    (report,) = json.loads(run("-m", "task/job", "--json", input="hello").output)
+    assert (report["tokens"], report["exact"], report["files"][0]["exact"]) == (12, False, True)

@@ -16,7 +16,6 @@ from ._history import Totals
 from ._journal import Journal
 from ._journal_file import FileJournal, names_in
 from ._loop import Loop, System
-from ._models import models_behind
 from ._toolbox import Approve, Toolbox
 from ._turn import AsyncTurn, Turn
 
@@ -87,7 +86,9 @@ class _BaseConversation(Generic[K]):
 
     def _selected(self, model: str | None, effort: str | None) -> Selected:
         if model is not None:
-            models_behind(self._kernel.host.generation, model)
+            generation = self._kernel.host.generation
+            if generation.behind(model) == (model,):
+                generation.route(model)  # raises for a misspelt name
             Request.build("?", model, reasoning_effort=effort)
         elif effort is not None:
             raise LLMError("An effort belongs to one model. Name the model.", "invalid_request")

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Message, Reply, ToolResult, Usage
+from llmbay import Message, Reply, Spent, ToolResult
 from llmbay_llm_retry import Retried
 
 FORMAT = 1
@@ -61,10 +61,9 @@ class Failed(_Entry, frozen=True, tag="failure"):
     code: str
     message: str
     partial: Message | None = None
-    billed: bool = False
-    """The server finished and so has charged `cost`, whether or not that is known."""
-    usage: Usage | None = None
-    cost: float | None = None
+    spent: tuple[Spent, ...] = ()
+    """The attempts that a server finished, and so has charged `cost` for."""
+    cost: float | None = 0
     reserved: float = 0
     """Under a spending cap, the estimated cost of a request that broke off."""
 

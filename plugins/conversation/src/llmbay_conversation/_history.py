@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from llmbay import Message, Reply, ToolCall, ToolResult, Usage
+from llmbay import Message, Reply, Spent, ToolCall, ToolResult, Usage
 from llmbay_llm_retry import Retried
 
 from ._entries import (
@@ -31,7 +31,7 @@ _CUT_MARK = "\n[This answer was interrupted here.]"
 
 
 class Totals(msgspec.Struct, frozen=True):
-    """Sums over the replies that a server finished. One unknown term makes its sum None."""
+    """Sums over the attempts that a server finished. One unknown term makes its sum None."""
 
     steps: int = 0
     usage: Usage | None = Usage(0, 0)
@@ -124,7 +124,7 @@ class History:
 
     def _replied(self, entry: Replied) -> None:
         self._release()
-        self._bill(1, Usage(0, 0) if entry.reply.cached else entry.reply.usage, entry.cost)
+        self._bill(1, entry.reply.spent, entry.cost)
         self._add([entry.reply.message])
         self._cut, self.retries = None, {}
         if calls := entry.reply.tool_calls:
@@ -135,8 +135,7 @@ class History:
     def _failed(self, entry: Failed) -> None:
         self._release()
         self.reserved += entry.reserved
-        if entry.billed:
-            self._bill(0, entry.usage, entry.cost)
+        self._bill(0, entry.spent, entry.cost)
         if entry.partial:
             self.messages.append(entry.partial)
             self._cut = entry.partial if entry.partial.text else self._cut
@@ -158,10 +157,12 @@ class History:
         self.reserved -= self._in_flight
         self._in_flight = 0
 
-    def _bill(self, steps: int, usage: Usage | None, cost: float | None) -> None:
-        before = self.totals
+    def _bill(self, steps: int, spent: tuple[Spent, ...], cost: float | None) -> None:
+        before, usage = self.totals, self.totals.usage
+        for attempt in spent:
+            usage = usage and attempt.usage and usage + attempt.usage
         self.totals = Totals(
             before.steps + steps,
-            None if before.usage is None or usage is None else before.usage + usage,
+            usage,
             None if before.cost is None or cost is None else before.cost + cost,
         )

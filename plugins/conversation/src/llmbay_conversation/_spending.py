@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from llmbay import AsyncKernel, Message, Reply, Request, Usage
+from llmbay import AsyncKernel, Message, Request, Spent, Usage
 from llmbay_tokens import cost, estimate
 
 from ._errors import SpendingCapReached
 from ._history import History
-from ._models import models_behind
 
 
 def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float) -> float:
@@ -34,10 +33,13 @@ def cost_of_writing(kernel: AsyncKernel, model: str, text: str) -> float:
 
 def _dearest(kernel: AsyncKernel, selected: str, sent: int, written: int) -> float:
     generation, dearest = kernel.host.generation, 0.0
-    for model in models_behind(generation, selected):
-        window = generation.route(model).facts(model.partition("/")[2]).context_window
+    for model in generation.behind(selected):
+        route_name, _, model_id = model.partition("/")
+        if (route := generation.routes.get(route_name)) is None:
+            continue  # nothing can be sent to it
+        window = route.facts(model_id).context_window
         usage = Usage(min(sent, window or sent), written)
-        if (price := cost(kernel, Reply(Message.assistant(), model, "stop", usage))) is None:
+        if (price := cost(kernel, Spent(model, usage))) is None:
             raise _stop(
                 f"max_cost cannot be kept, because {model} has no known price. Give the model a "
                 "`price` in the settings, or go on without max_cost."

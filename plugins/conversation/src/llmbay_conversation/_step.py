@@ -59,6 +59,8 @@ class Step:
         messages = (history.system, *history.sent) if history.system else tuple(history.sent)
         self._request = Request.build(messages[-1], **self._options).replace(messages=messages)
         self._number, self._reserved = history.step, 0.0
+        self._rejected = 0.0
+        """The estimated cost of output that was repaired, until the call's end reports it."""
         self.written: list[str] = []
         """What the current attempt has streamed."""
 
@@ -90,14 +92,13 @@ class Step:
         request = self._request
         if self._max_cost is not None:
             self._reserved = reserve(self._kernel, self._journal.history, request, self._max_cost)
-        params = request.params.given()
-        params.pop("extra_headers", None)  # they may hold secrets
+        params = request.params.shown()
         self._journal.append(Asked(self._number, request.model, params, self._reserved))
 
     def _start_over(self, cause: FailedAttempt) -> None:
         lost, self.written = self._unreported_cost(), []
         if cause.code == "invalid_output":
-            self._reserved = lost  # the final reply's usage covers it, if that comes
+            self._rejected += lost
         else:
             self._journal.append(Failed(self._number, cause.code, cause.message, reserved=lost))
             self._begin_attempt()
@@ -106,12 +107,11 @@ class Step:
         interrupted = not isinstance(error, Exception)
         code = "interrupted" if interrupted else getattr(error, "code", type(error).__name__)
         failed = Failed(self._number, str(code), valid_unicode(str(error)), _marked(partial))
-        if isinstance(error, LLMError) and (reply := error.reply):
-            return replace(failed, billed=True, usage=reply.usage, cost=cost(self._kernel, reply))
-        repaired = any(a.code == "invalid_output" for a in getattr(error, "failed_attempts", ()))
-        if interrupted or self.written or repaired:
-            return replace(failed, reserved=self._unreported_cost())
-        return failed
+        broke_off = (interrupted or self.written) and not getattr(error, "reply", None)
+        lost = self._unreported_cost() if broke_off else 0
+        if isinstance(error, LLMError) and error.spent:
+            return replace(failed, spent=error.spent, cost=cost(self._kernel, error), reserved=lost)
+        return replace(failed, reserved=lost + self._rejected)
 
     def _unreported_cost(self) -> float:
         if self._max_cost is None:
@@ -122,7 +122,7 @@ class Step:
 
 def _refuse_unfinished(reply: Reply) -> None:
     """Raise for a reply that must not pass as the end of a turn."""
-    if reply.finish_reason in ("stop", "tool_calls"):
+    if reply.whole:
         return
     if reply.finish_reason != "length":
         message = f"The model gave no answer ({reply.finish_reason}): {reply.text[:300]!r}"
@@ -133,7 +133,7 @@ def _refuse_unfinished(reply: Reply) -> None:
         message = "The answer was cut off by the token limit. Raise max_tokens, or ask for less."
         error = LLMError(message, code="truncated", retryable=False)
     error.model, error.reply, error.request_id = reply.model, reply, reply.request_id
-    error.partial = _marked(reply.message)
+    error.partial, error.spent = _marked(reply.message), reply.spent
     raise error
 
 

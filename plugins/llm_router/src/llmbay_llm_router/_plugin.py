@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Container, Mapping
 
 from llmbay import (
     Delta,
@@ -43,6 +43,10 @@ class Router:
         self._host = host
 
     @hookimpl
+    def llmbay_aliases(self, settings: RouterSettings) -> dict[str, tuple[str, ...]]:
+        return {PREFIX + name: task.models for name, task in settings.tasks.items()}
+
+    @hookimpl
     def llmbay_middleware(
         self, settings: RouterSettings, routes: Mapping[str, Route]
     ) -> list[Middleware]:
@@ -69,9 +73,13 @@ class Router:
             )
         while True:
             records.append(self._record(request.model, chosen, candidates, failed))
-            delivered = False
+            has_fallback = _next(candidates, {*failed, chosen.model}) is not None
+            routed, delivered = (
+                request.replace(model=chosen.model, has_fallback=has_fallback),
+                False,
+            )
             try:
-                async for event in call_next(request.replace(model=chosen.model)):
+                async for event in call_next(routed):
                     if isinstance(event, Delta):
                         delivered = True
                     elif type(event) is Done:
@@ -122,6 +130,6 @@ class Router:
         )
 
 
-def _next(candidates: list[Candidate], failed: Mapping[str, LLMError]) -> Candidate | None:
+def _next(candidates: list[Candidate], tried: Container[str]) -> Candidate | None:
     ranked = in_order_of_trying(candidates)
-    return next((c for c in ranked if c.usable and c.model not in failed), None)
+    return next((c for c in ranked if c.usable and c.model not in tried), None)

@@ -88,9 +88,9 @@ class Structured:
 
 def _with_usage_of(rejected: list[Reply], reply: Reply) -> Reply:
     """`reply`, with the usage of every attempt that reached a model; None if one gave none."""
-    total = Usage(0, 0)
-    for attempt in rejected if reply.cached else (*rejected, reply):
-        if attempt.usage is None:
-            return reply.replace(usage=None, cached=False)
-        total += attempt.usage
-    return reply.replace(usage=total, cached=False)
+    attempts = [*rejected, reply]
+    sent = [attempt for attempt in attempts if not attempt.cached]
+    total: Usage | None = Usage(0, 0)
+    for attempt in sent or attempts:  # a replay of them all shows the usage that was recorded
+        total = total and attempt.usage and total + attempt.usage
+    return reply.replace(usage=total, cached=not sent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Unpack
 
 from llmbay import (
@@ -19,7 +20,7 @@ from llmbay import (
     paired,
 )
 
-from ._budget import Fitting
+from ._budget import Fitting, least
 from ._counter import Count, Counter
 from ._fitted import Cutter, Fitted
 from ._meter import Meter, named_tokenizer, tokenizer_of
@@ -39,10 +40,15 @@ def count(
     """The input tokens of `kernel.complete(messages, **options)`.
 
     `tokenizer` takes the place of the model's own. Otherwise the count is corrected by what
-    the model's server has reported so far.
+    the model's server has reported so far. For a task it is the highest among its models.
     """
     host = kernel if isinstance(kernel, Host) else kernel.host
     request = Request.build(messages, host.generation.model or _NO_MODEL, **options)
+    models = _models(host, request.model)
+    return _highest([_count(host, request.replace(model=model), tokenizer) for model in models])
+
+
+def _count(host: Host, request: Request, tokenizer: str | None) -> Count:
     meter, route = _meter(host), _route(host, request.model)
     counter, reason = _counter(meter, route, request.model_id, tokenizer)
     counted = tokens = counter.total(request)
@@ -63,10 +69,21 @@ def count_text(
     tokenizer: str | None = None,
 ) -> Count:
     """The tokens of a text alone, with no framing and no correction."""
-    model = model or kernel.host.generation.model or _NO_MODEL
-    route, model_id = _route(kernel.host, model), model.partition("/")[2]
-    counter, reason = _counter(_meter(kernel.host), route, model_id, tokenizer)
-    return Count(counter.text(Message.user(text).text), not reason, counter.name, reason)
+    host, counts = kernel.host, []
+    for each in _models(host, model or host.generation.model or _NO_MODEL):
+        route, model_id = _route(host, each), each.partition("/")[2]
+        counter, reason = _counter(_meter(host), route, model_id, tokenizer)
+        tokens = counter.text(Message.user(text).text)
+        counts.append(Count(tokens, not reason, counter.name, reason))
+    return _highest(counts)
+
+
+def _highest(counts: list[Count]) -> Count:
+    highest = max(counts, key=int)
+    if all(count == highest for count in counts):
+        return highest
+    reason = "; ".join(filter(None, ["the highest among the task's models", highest.reason]))
+    return replace(highest, exact=False, reason=reason)
 
 
 def fit(
@@ -78,7 +95,10 @@ def fit(
     shorten_system: bool = False,
     **options: Unpack[Options],
 ) -> Fitted:
-    """A history that fits the model's window with the output reserved, or `context_overflow`."""
+    """A history that fits the model's window with the output reserved, or `context_overflow`.
+
+    For a task it fits the model that holds the least of it, so that any of them may answer.
+    """
     fitting = Fitting(budget=budget, summarize=summarize, shorten_system=shorten_system)
     if not summarize:
         return _cutter(kernel.host, messages, fitting, options).finish()
@@ -105,10 +125,16 @@ async def afit(
 def _cutter(host: Host, messages: Input, fitting: Fitting, options: Options) -> Cutter:
     request = Request.build(messages, host.generation.model, **options)
     paired(request.messages)
-    meter, route = _meter(host), host.generation.route(request.model)
-    counter = _counter(meter, route, request.model_id, None)[0]
-    if cutter := meter.cutter(request, route, fitting, counter):
-        return cutter
+    meter, cutters = _meter(host), []
+    requests = [request.replace(model=model) for model in _models(host, request.model)]
+    routes = [host.generation.route(routed.model) for routed in requests]
+    most_output = least(*(window.max_tokens for window in map(meter.window, requests, routes)))
+    for routed, route in zip(requests, routes, strict=True):
+        counter = _counter(meter, route, routed.model_id, None)[0]
+        if cutter := meter.cutter(routed, route, fitting, counter, most_output):
+            cutters.append(cutter)
+    if cutters:
+        return min(cutters, key=lambda each: each.room / each.counter.total(each.request))
     raise LLMError(
         f"The window of {request.model} is not known. Set its context_window under `models:`, "
         "or pass budget=.",
@@ -126,6 +152,13 @@ async def _summarized(kernel: AsyncKernel, cutter: Cutter) -> Fitted:
 def _meter(host: Host) -> Meter:
     plugin = host.plugin(Tokens)
     return plugin.meter if plugin else Meter(host)
+
+
+def _models(host: Host, name: str) -> list[str]:
+    """Those of a task's models that have a route. If none has, the first is left to say so."""
+    generation = host.generation
+    models = generation.behind(name)
+    return [m for m in models if m.partition("/")[0] in generation.routes] or [models[0]]
 
 
 def _route(host: Host, model: str) -> Route:

@@ -1,26 +1,42 @@
-"""What a reply cost, by the server's own counts. Unknown is None, never 0."""
+"""What a call cost, by the server's own counts. Unknown is None, never 0."""
 
 from __future__ import annotations
 
 import contextlib
 
-from llmbay import AsyncKernel, Kernel, Reply, Usage
+from llmbay import AsyncKernel, Generation, Kernel, LLMError, Reply, Spent, Usage
 
 from ._settings import Price
 
 
-def cost(kernel: Kernel | AsyncKernel, reply: Reply) -> float | None:
-    """US dollars, at the model's `price:` or else at its vendor's list price."""
-    if reply.cached:
-        return 0.0
-    if reply.usage is None:
+def cost(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> float | None:
+    """US dollars for every billed attempt, each at its model's `price:` or else its list price."""
+    total, generation = 0.0, kernel.host.generation
+    for attempt in _billed(outcome):
+        if (price := _of_attempt(generation, attempt)) is None:
+            return None
+        total += price
+    return total
+
+
+def _billed(outcome: Reply | LLMError | Spent) -> tuple[Spent, ...]:
+    if isinstance(outcome, Spent):
+        return (outcome,)
+    if isinstance(outcome, Reply) and not (outcome.spent or outcome.cached):
+        # Middleware sees a reply before the kernel has added `spent`.
+        return (Spent(outcome.model, outcome.usage, outcome.served_model),)
+    return outcome.spent
+
+
+def _of_attempt(generation: Generation, attempt: Spent) -> float | None:
+    if attempt.usage is None:
         return None
-    route_name, _, model_id = reply.model.partition("/")
-    route = kernel.host.generation.routes.get(route_name)
+    route_name, _, model_id = attempt.model.partition("/")
+    route = generation.routes.get(route_name)
     if route and (price := route.facts(model_id).plugin_key("price")):
-        return _at(price, reply.usage)
-    names = [model_id, *filter(None, [reply.served_model])]
-    return _listed(route_name, route.base_url if route else None, names, reply.usage)
+        return _at(price, attempt.usage)
+    names = [model_id, *filter(None, [attempt.served_model])]
+    return _listed(route_name, route.base_url if route else None, names, attempt.usage)
 
 
 def _at(price: Price, usage: Usage) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 
 from llmbay import Host, LLMError, Request, Route
 
@@ -74,7 +75,12 @@ class Meter:
         return least(room, fitting.budget, self.lessons(request.model, route).budget)
 
     def cutter(
-        self, request: Request, route: Route, fitting: Fitting, counter: Counter
+        self,
+        request: Request,
+        route: Route,
+        fitting: Fitting,
+        counter: Counter,
+        most_output: int | None = None,
     ) -> Cutter | None:
         """None if there is no size to fit to."""
         budget = self.budget(request, route, fitting)
@@ -84,7 +90,9 @@ class Meter:
             budget = int(fitting.scale * (present if budget is None else min(budget, present)))
         if budget is None:
             return None
-        return Cutter(request, fitting, self.window(request, route), budget, counter, correction)
+        window = self.window(request, route)
+        window = replace(window, max_tokens=least(window.max_tokens, most_output))
+        return Cutter(request, fitting, window, budget, counter, correction)
 
 
 def named_tokenizer(route: Route, model_id: str) -> str | None:
