@@ -71,6 +71,29 @@ async def test_cancelling_closes_the_connection_and_is_not_retried(settings, ser
     assert (stream.partial.text, len(server.requests)) == ("Li", 1)
 
 
+async def test_another_task_can_stop_the_reader_without_cancelling_it(settings, server):
+    async def read(stream):
+        return [event async for event in stream]
+
+    async with AsyncKernel(settings) as kernel:
+        stream = kernel.stream("Hi")
+        await anext(stream)
+        rest = asyncio.create_task(read(stream))
+        await asyncio.sleep(0)
+        await stream.aclose()
+        assert await rest == []
+        await asyncio.to_thread(server.wait_for_abandoned)
+    assert (stream.partial.text, stream.partial.interrupted) == ("Li", True)
+
+
+async def test_closing_the_kernel_fails_a_stream_in_flight(settings):
+    async with AsyncKernel(settings) as kernel:
+        stream = kernel.stream("Hi")
+        await anext(stream)
+    with pytest.raises(LLMError, match="broke before the answer ended"):
+        await anext(stream)
+
+
 INTERRUPTED = """
 import asyncio, sys
 from llmbay import Kernel

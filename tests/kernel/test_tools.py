@@ -159,3 +159,58 @@ def test_what_cannot_be_a_tool_is_refused(tools, words):
 def test_a_choice_of_a_tool_that_was_not_given_is_refused(kernel):
     with pytest.raises(LLMError, match="no such tool"):
         kernel.complete("Go", tools=[BOOK], tool_choice="refund")
+
+
+def test_a_function_gets_its_own_defaults(called):
+    token = pydantic.SecretStr("hunter2")
+
+    def fetch(page: int = None, token: pydantic.SecretStr = token, size: int = 10): ...  # noqa: RUF013
+
+    tool = Tool.from_function(fetch)
+    assert tool.bind(called(tool, {"size": 2})) == {"page": None, "token": token, "size": 2}
+
+
+def test_a_hidden_parameters_type_need_not_exist():
+    def query(sql: "str", database: "OnlyForTypeCheckers") -> "Nor": ...  # noqa: F821
+
+    assert Tool.from_function(query, hide=["database"]).parameters["required"] == ["sql"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ({"multipleOf": 0.01}, 0.07, 0.075),
+        ({"pattern": r"^\p{L}+$"}, "Zoë", "R2"),
+        ({"pattern": r"^(?!tmp)"}, "src", "tmp"),
+        ({"uniqueItems": True}, [1, True, *({"n": n} for n in range(20_000))], [[1], [1.0]]),
+        ({"oneOf": [{"minimum": 5}, {"maximum": 7}]}, 9, 6),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_keywords_mean_what_the_standard_says(called, rule, good, bad):
+    tool = Tool("t", parameters={"properties": {"x": rule}})
+    assert called(tool, {"x": good}).arguments == {"x": good}
+    assert called(tool, {"x": bad}).error.field == "x"
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_deep_recursive_union_is_checked_at_once(called, strict):
+    def node(op):
+        fields = {"of": {"$ref": "#/$defs/node"}, "op": {"const": op}, "weight": {"default": 1}}
+        return {"type": "object", "properties": fields, "required": ["op", "of"]}
+
+    union = {"anyOf": [node("not"), node("abs"), node("neg"), {"type": "integer"}]}
+    schema = {"properties": {"of": {"$ref": "#/$defs/node"}}, "$defs": {"node": union}}
+    tool = Tool("t", parameters=schema, strict=strict)
+
+    def nested(leaf):
+        return {"of": functools.reduce(lambda of, _: {"of": of, "op": "neg"}, range(40), leaf)}
+
+    assert called(tool, nested(1)).arguments["of"]["weight"] == 1
+    assert called(tool, nested("one")).error.field == ".".join(["of"] * 41)
+
+
+@pytest.mark.parametrize("options", [{"tools": BOOK}, {"tools": print}, {"system": ["Be brief."]}])
+def test_an_argument_of_the_wrong_shape_is_named(kernel, options):
+    with pytest.raises(LLMError, match=f"{next(iter(options))}= takes"):
+        kernel.complete("Hi", **options)

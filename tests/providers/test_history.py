@@ -6,7 +6,7 @@ import re
 import pytest
 
 import wire as w
-from llmbay import Image, Message, Tool, ToolCall, dump_messages, load_messages
+from llmbay import Image, LLMError, Message, Tool, ToolCall, dump_messages, load_messages
 from llmbay_testing import Answer
 from sdk_types import faults, request_type
 
@@ -144,3 +144,27 @@ def test_an_error_result_and_a_broken_call_survive_the_trip(sent, protocol):
     body = json.dumps(sent(f"{protocol}/m", history))
     assert "invalid_json" in body
     assert ('"is_error": true' if protocol == "anthropic" else "Error: Oops") in body
+
+
+@pytest.mark.parametrize(
+    ("model", "refusal", "state"),
+    [
+        ("responses/m", "The encrypted content could not be verified.", b'"encrypted_content":'),
+        ("anthropic/m", "Invalid `signature` in `thinking` block", b'"signature":'),
+    ],
+)
+def test_a_history_goes_on_where_its_reasoning_cannot_be_read(
+    begin, kernel, server, model, refusal, state
+):
+    history = begin(model)
+    server.fails(400, refusal).answers("Ok")
+    assert kernel.complete(history, model=model).text == "Ok"
+    assert [state in request.content for request in server.requests[1:]] == [True, False]
+    server.fails(400, refusal)
+    with pytest.raises(LLMError, match=refusal):
+        kernel.complete(history, model=model)
+
+
+def test_an_empty_last_message_does_not_become_a_prefill(sent):
+    with pytest.raises(LLMError, match="last message is empty"):
+        sent("anthropic/m", ["Hi", Message.assistant("Hello"), " "])

@@ -19,6 +19,19 @@ def test_the_url_comes_from_settings_then_the_environment_then_the_vendor(monkey
     assert url({"base_url": "http://127.0.0.1:1/file"}) == "http://127.0.0.1:1/file"
 
 
+def test_a_key_changed_in_the_environment_goes_with_its_url(server, monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", server.url)
+    with Kernel({"model": "deepseek/m"}) as kernel:
+        for name in ("old", "new"):
+            monkeypatch.setenv("DEEPSEEK_BASE_URL", f"{server.url}/{name}")
+            monkeypatch.setenv("DEEPSEEK_API_KEY", name)
+            kernel.complete("Hi")
+        monkeypatch.setenv("DEEPSEEK_BASE_URL", "not a URL")
+        with pytest.raises(LLMError, match="DEEPSEEK_BASE_URL must be"):
+            kernel.complete("Hi")
+    assert [(r.path.split("/")[1], r.key) for r in server.requests] == [("old",) * 2, ("new",) * 2]
+
+
 def test_a_further_route_inherits_neither_key_nor_protocol(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-the-real-one")
     section = {"base_url": server.url, "temperature": 1, "routes": {"r": {"base_url": server.url}}}

@@ -128,6 +128,40 @@ def test_call_fragments_make_two_calls_however_they_are_labelled(play, fragments
     assert (reply.finish_reason, reply.raw_finish_reason) == ("tool_calls", "stop")
 
 
+TIDE_ITEM, BOOK_ITEM = (
+    w.call_item(0, "a", "tide", TIDE_JSON),
+    w.call_item(0, "b", "book", BOOK_JSON),
+)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "turn"),
+    cases(
+        items=("responses", w.responses(*TIDE_ITEM, *BOOK_ITEM)),
+        only_closed=("responses", w.responses(TIDE_ITEM[-1], BOOK_ITEM[-1], output=[])),
+        never_closed=(
+            "responses",
+            w.responses(TIDE_ITEM[0], TIDE_ITEM[-2], BOOK_ITEM[0], BOOK_ITEM[-2]),
+        ),
+        blocks=(
+            "anthropic",
+            w.messages(
+                *w.tool_block(0, "a", "tide", TIDE_JSON), *w.tool_block(0, "b", "book", BOOK_JSON)
+            ),
+        ),
+    ),
+)
+def test_two_calls_at_one_index_stay_two(play, protocol, turn):
+    calls = play(protocol, turn).tool_calls
+    assert [(call.id, call.name, call.arguments) for call in calls] == [("a", *TIDE), ("b", *BOOK)]
+
+
+@pytest.mark.parametrize("odd", [{"prompt_tokens": "31"}, {"prompt_tokens_details": [1]}])
+def test_malformed_usage_is_unknown(play, odd):
+    reply = play("chat", w.chat(*SAID, usage=w.tokens() | odd))
+    assert (reply.text, reply.usage) == (TEXT, None)
+
+
 def test_a_finished_call_with_no_arguments_has_none(play, protocol):
     assert play(protocol, Answer(calls=[("cancel", "")])).tool_calls[0].arguments == {}
 
@@ -154,6 +188,12 @@ WHOLE_MESSAGE = {"role": "assistant", "content": TEXT}
         message_repeated_at_the_end=(
             "chat",
             w.sse(*SAID, w.chunk([{"message": WHOLE_MESSAGE, "finish_reason": "stop"}])),
+        ),
+        reason_on_every_chunk=("chat", w.sse(*w.interleave(SAID, [w.finish()] * 3))),
+        empty_call_fragment=("chat", w.chat(*SAID, w.delta(tool_calls=[{"index": 0}]))),
+        chatter=(
+            "chat",
+            w.chat(b"event: ping\ndata: hi\n\n", {"type": "status", "message": "Busy"}, *SAID),
         ),
         bare_cr=("chat", w.rewrite(CHAT_OK, b"\n", b"\r")),
         crlf=("anthropic", w.split_after(w.rewrite(MESSAGES_OK, b"\n", b"\r\n"), b"\r")),
@@ -254,6 +294,24 @@ OVERFLOW = w.openai_error("Too big.", code="context_length_exceeded")
     ("protocol", "turn", "code"),
     cases(
         done_added_by_a_proxy=("chat", w.sse(*SAID, w.DONE), "truncated"),
+        went_on_after_its_reason=("chat", w.sse(SAID[0], w.finish(), SAID[1]), "truncated"),
+        running_usage_then_a_proxys_done=(
+            "chat",
+            w.sse(*(c | {"usage": w.tokens()} for c in (SAID[0], w.delta())), w.DONE),
+            "truncated",
+        ),
+        begun_again=(
+            "responses",
+            w.sse(*w.response_events(*TEXT_ITEM[:3], status=None), *w.response_events(*TEXT_ITEM)),
+            "truncated",
+        ),
+        call_never_finished=(
+            "responses",
+            w.responses(w.call_item(0, "a", "cancel", ["{}"])[0]),
+            "truncated",
+        ),
+        an_image=("chat", w.chat(*SAID, w.delta(images=[{"type": "image_url"}])), "unsupported"),
+        compressed=("chat", w.http(200, {}, {"content-encoding": "gzip"}), "bad_response"),
         dropped=("chat", w.sse(*SAID, drop=True), "truncated"),
         announced_call_missing=("chat", w.chat_calls(*SAID), "truncated"),
         delta_lost=("responses", w.responses(*TEXT_ITEM[:3], *TEXT_ITEM[4:]), "truncated"),

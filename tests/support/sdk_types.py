@@ -41,7 +41,9 @@ def faults(value, kind, where="body"):
         fits = isinstance(value, dict)
     elif origin is not None:
         if fits := isinstance(value, list):
-            return [f for i, v in enumerate(value) for f in faults(v, arguments[0], f"{where}[{i}]")]
+            return [
+                f for i, v in enumerate(value) for f in faults(v, arguments[0], f"{where}[{i}]")
+            ]
     else:
         fits = isinstance(value, (int, float) if kind is float else kind)
     return [] if fits else [f"{where} is not {kind}"]

@@ -14,7 +14,9 @@ def frame(event, named=False):
     if not isinstance(event, dict):
         return event
     name = f"event: {event['type']}\n" if named else ""
-    return f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode(errors="backslashreplace")
+    return f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode(
+        errors="backslashreplace"
+    )
 
 
 def sse(*events, drop=False):
@@ -33,11 +35,13 @@ def split_after(reply, marker):
 
 
 def http(status, body, headers=None):
-    return Raw([json.dumps(body).encode()], status, {"content-type": "application/json", **(headers or {})})
+    return Raw(
+        [json.dumps(body).encode()], status, {"content-type": "application/json", **(headers or {})}
+    )
 
 
 def html(status, title):
-    page = f"<!doctype html>\n<html><head><title>{title}</title></head>\n<body><h1>{title}</h1></body></html>\n"
+    page = f"<!doctype html>\n<html><head><title>{title}</title></head>\n<body></body></html>\n"
     return Raw([page.encode()], status, {"content-type": "text/html"})
 
 
@@ -55,7 +59,12 @@ DONE = b"data: [DONE]\n\n"
 
 
 def chunk(choices, **fields):
-    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1798900000, "model": "some-model"}
+    head = {
+        "id": "chatcmpl-1",
+        "object": "chat.completion.chunk",
+        "created": 1798900000,
+        "model": "some-model",
+    }
     return head | {"choices": choices} | fields
 
 
@@ -68,7 +77,11 @@ def finish(reason="stop", **fields):
 
 
 def tokens(prompt=31, completion=7, cached=0):
-    counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    counts = {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
     return counts | {"prompt_tokens_details": {"cached_tokens": cached}}
 
 
@@ -110,14 +123,26 @@ def item_events(index, item, empty, inner):
     where = {"output_index": index}
     return [
         {"type": "response.output_item.added", **where, "item": item | empty},
-        *({"type": f"response.{type}", **where, "item_id": item["id"], **fields} for type, fields in inner),
+        *(
+            {"type": f"response.{type}", **where, "item_id": item["id"], **fields}
+            for type, fields in inner
+        ),
         {"type": "response.output_item.done", **where, "item": item},
     ]
 
 
 def message_item(index, texts, status="completed"):
-    part, at = {"type": "output_text", "text": "".join(texts), "annotations": []}, {"content_index": 0}
-    item = {"type": "message", "id": f"msg_{index}", "role": "assistant", "status": status, "content": [part]}
+    part, at = (
+        {"type": "output_text", "text": "".join(texts), "annotations": []},
+        {"content_index": 0},
+    )
+    item = {
+        "type": "message",
+        "id": f"msg_{index}",
+        "role": "assistant",
+        "status": status,
+        "content": [part],
+    }
     inner = [
         ("content_part.added", at | {"part": part | {"text": ""}}),
         *(("output_text.delta", at | {"delta": text, "logprobs": []}) for text in texts),
@@ -137,12 +162,28 @@ def call_item(index, id, name, parts, status="completed"):
 
 def response_events(*events, status="completed", **fields):
     """The whole numbered sequence; with `status=None` it lacks a terminal event."""
-    head = {"id": "resp_1", "object": "response", "created_at": 1798900000, "model": "some-model", "output": []}
-    head |= {"status": "in_progress", "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    head = {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 1798900000,
+        "model": "some-model",
+        "output": [],
+    }
+    head |= {
+        "status": "in_progress",
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    }
     usage = {"input_tokens": 31, "output_tokens": 7, "total_tokens": 38}
-    usage |= {"input_tokens_details": {"cached_tokens": 16}, "output_tokens_details": {"reasoning_tokens": 0}}
+    usage |= {
+        "input_tokens_details": {"cached_tokens": 16},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
     output = [event["item"] for event in events if event["type"] == "response.output_item.done"]
-    events = [{"type": f"response.{type}", "response": head} for type in ("created", "in_progress")] + list(events)
+    events = [
+        {"type": f"response.{type}", "response": head} for type in ("created", "in_progress")
+    ] + list(events)
     if status:
         final = head | {"status": status, "output": output, "usage": usage} | fields
         events.append({"type": f"response.{status}", "response": final})
@@ -161,13 +202,26 @@ def twice(events, type):
 
 
 def message_start(**usage):
-    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "some-model", "content": []}
-    message |= {"stop_reason": None, "stop_sequence": None, "usage": {"input_tokens": 31, "output_tokens": 1} | usage}
+    message = {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "some-model",
+        "content": [],
+    }
+    message |= {
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": {"input_tokens": 31, "output_tokens": 1} | usage,
+    }
     return {"type": "message_start", "message": message}
 
 
 def message_end(reason="end_turn", **usage):
-    ending = {"delta": {"stop_reason": reason, "stop_sequence": None}, "usage": {"output_tokens": 7} | usage}
+    ending = {
+        "delta": {"stop_reason": reason, "stop_sequence": None},
+        "usage": {"output_tokens": 7} | usage,
+    }
     return [{"type": "message_delta", **ending}, {"type": "message_stop"}]
 
 
@@ -180,11 +234,18 @@ def block(index, start, deltas):
 
 
 def text_block(index, texts):
-    return block(index, {"type": "text", "text": ""}, [{"type": "text_delta", "text": text} for text in texts])
+    return block(
+        index,
+        {"type": "text", "text": ""},
+        [{"type": "text_delta", "text": text} for text in texts],
+    )
 
 
 def thinking_block(index, text):
-    deltas = [{"type": "thinking_delta", "thinking": text}, {"type": "signature_delta", "signature": "c2lnbmVk"}]
+    deltas = [
+        {"type": "thinking_delta", "thinking": text},
+        {"type": "signature_delta", "signature": "c2lnbmVk"},
+    ]
     return block(index, {"type": "thinking", "thinking": "", "signature": ""}, deltas)
 
 
@@ -195,5 +256,3 @@ def tool_block(index, id, name, parts):
 
 def messages(*events, reason="end_turn", **usage):
     return sse(message_start(**usage), {"type": "ping"}, *events, *message_end(reason))
-
-

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import os
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -183,7 +184,9 @@ CONTENT = (Text, Image, Document)
 
 def as_blocks(given: Any, allowed: tuple[type, ...], holder: str) -> tuple[Any, ...]:
     """Turn strings into `Text`, and refuse blocks that `holder` cannot carry."""
-    if isinstance(given, str):
+    if type(given) is not tuple and (
+        isinstance(given, (str, Mapping)) or not isinstance(given, Iterable)
+    ):
         given = (given,)
     blocks = tuple([Text(part) if isinstance(part, str) else part for part in given])
     for block in blocks:

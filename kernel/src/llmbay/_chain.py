@@ -79,10 +79,8 @@ class Chain:
     async def _attempt(self, generation: Generation, request: Request) -> AsyncIterator[Event]:
         host, route = self._host, request.route
         key = await host.key(route)
-        backend, assembler = (
-            generation.owners[route.name].hooks["llmbay_stream"],
-            Assembler(request),
-        )
+        backend = generation.owners[route.name].hooks["llmbay_stream"]
+        assembler = Assembler(request)
         add, events = assembler.add, None
         try:
             events = backend(call=Call(route, key, host, request))
@@ -129,6 +127,8 @@ def _prepared(request: Request, route: Route) -> Request:
             f"tool_choice is {choice!r}, but no such tool was given. Pass it in tools=.",
             code="invalid_request",
         )
+    if not request.tools and (choice or params.parallel_tool_calls is not None):
+        params = params.model_copy(update={"tool_choice": None, "parallel_tool_calls": None})
     messages = request.messages
     if request.output and not route.facts(request.model_id).json_schema:
         # Also where nobody knows: some servers accept a schema and then ignore it.

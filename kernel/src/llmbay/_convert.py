@@ -51,7 +51,16 @@ def _from_openai(item: Mapping[str, Any]) -> Message:
         if item[key] and (role, key) != ("tool", "name"):
             raise LLMError(f"its key {key!r} would not be sent. Remove it.", "invalid_request")
     content = item.get("content") or item.get("refusal") or ()
-    blocks = [Text(content)] if isinstance(content, str) else [_part(part) for part in content]
+    if isinstance(content, str):
+        blocks: list[Text | Image | Document] = [Text(content)]
+    elif isinstance(content, (list, tuple)):
+        blocks = [_part(part) for part in content]
+    else:
+        raise LLMError(
+            f"its content is {type(content).__name__}, not a string or a list of parts. "
+            "For data, pass json.dumps(...).",
+            code="invalid_request",
+        )
     if role == "tool":
         result = ToolResult(item["tool_call_id"], tuple(blocks), bool(item.get("is_error")))
         return Message("tool", (result,))
@@ -65,6 +74,12 @@ def _part(part: Any) -> Text | Image | Document:
     match part:
         case Text() | Image() | Document():
             return part
+        case {"cache_control": _}:
+            raise LLMError(
+                "a part's 'cache_control' would not be sent. Remove it; caching is a setting "
+                "of the route.",
+                code="invalid_request",
+            )
         case str(text) | {"type": "text", "text": str(text)}:
             return Text(text)
         case {"type": "image_url", "image_url": {"detail": "low" | "high"}}:

@@ -111,7 +111,21 @@ class Host:
     def has_moved(self, route: Route) -> bool:
         """Whether the live route of that name has another URL or key name, or is gone."""
         live = self.generation.routes.get(route.name)
+        if live and live.is_outdated:
+            live = self._built_again(live)
         return not live or (live.base_url, live.api_key_env) != (route.base_url, route.api_key_env)
+
+    def _built_again(self, outdated: Route) -> Route | None:
+        """A key is read from the environment at each attempt, so its URL has to follow it."""
+        self._live.swap(None, None)
+        route = self.generation.routes.get(outdated.name)
+        if route is outdated and outdated.is_outdated:
+            raise LLMError(
+                f"{' or '.join(outdated.environment)} has changed, but route {outdated.name!r} "
+                f"cannot follow it. Nothing was sent. {' '.join(self._status().refused.values())}",
+                code="no_route",
+            )
+        return route
 
     def keys_changed(self) -> None:
         """A credential source says so here, to wake whoever is in `wait_for_move`."""

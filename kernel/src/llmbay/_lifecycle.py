@@ -71,6 +71,7 @@ class Lifecycle:
 
     def close(self) -> None:
         with self._lock:
+            self._live.pause()
             self.running, self.closed = False, True
             self._leave_all()
 
@@ -79,6 +80,7 @@ class Lifecycle:
         inherited, self._lifespans = self._lifespans, {}
         self.running = self._starting = False
         self._lock, self._live.lock = threading.RLock(), threading.RLock()
+        self._live.pause()
         return inherited
 
     def _load(self) -> list[Plugin]:

@@ -27,25 +27,39 @@ class Live:
         self._findings = Findings()
         self._broken_plugins: Mapping[str, str] = {}
         self._reported: set[tuple[str, str]] = set()
+        self._waiting: dict[str, Source] | None = {}
+
+    def pause(self) -> None:
+        """Hold back changes until `begin`.
+
+        Telling observers of one would block while plugins start or stop, on the thread that
+        the starting or stopping is waiting for.
+        """
+        with self.lock:
+            self._waiting = {}
 
     def begin(self, plugins: Sequence[Plugin], broken: Mapping[str, str]) -> None:
         """Build the first generation. With no last good value to keep, any refusal raises."""
         with self.lock:
+            waiting = self._waiting or {}
             if self.generation is None:
                 _raise_for(self._unreadable)
+                self._sources, waiting = waiting, {}
             generation, findings = build(plugins, self._ordered(self._sources), self.generation)
             if self.generation is None:
                 _raise_for(findings.refused)
-            self.plugins, self._broken_plugins = plugins, broken
+            self.plugins, self._broken_plugins, self._waiting = plugins, broken, None
             self._advance(generation, findings)
+            for source in waiting.values():
+                self.publish(source)
 
     def publish(self, source: Source) -> None:
         with self.lock:
-            sources = self._sources | {source.name: source}
             self._unreadable.pop(source.name, None)
-            if self.generation is None:
-                self._sources = sources
+            if self._waiting is not None:
+                self._waiting[source.name] = source
                 return
+            sources = self._sources | {source.name: source}
             try:
                 built = build(self.plugins, self._ordered(sources), self.generation)
             except (SettingsError, PluginError) as error:
@@ -57,7 +71,7 @@ class Live:
     def refuse(self, name: str, reason: str) -> None:
         with self.lock:
             self._unreadable[name] = reason
-            if self.generation:
+            if self._waiting is None:
                 self._report()
 
     def check(self, source: Source) -> dict[str, str]:

@@ -13,17 +13,20 @@ class Closable(Protocol):
 
 
 C = TypeVar("C", bound=Closable)
+Loop = asyncio.AbstractEventLoop
 
 
 class PerLoop:
     """Objects that belong to one event loop, closed when it shuts down or the kernel closes."""
 
     def __init__(self) -> None:
-        self._held: dict[object, tuple[dict[object, Any], AsyncGenerator[None, None]]] = {}
+        self._held: dict[Loop, tuple[dict[object, Any], AsyncGenerator[None, None]]] = {}
 
     async def get(self, factory: Callable[[], C]) -> C:
         loop = asyncio.get_running_loop()
         if loop not in self._held:
+            for closed in [other for other in list(self._held) if other.is_closed()]:
+                self._held.pop(closed, None)  # closed by hand, without shutting down
             # A loop closes its suspended async generators as it shuts down, which is the only
             # notice that it gives.
             objects: dict[object, Any] = {}
@@ -35,7 +38,7 @@ class PerLoop:
         found: C = objects[factory]
         return found
 
-    async def _keep(self, loop: object, objects: dict[object, Any]) -> AsyncGenerator[None, None]:
+    async def _keep(self, loop: Loop, objects: dict[object, Any]) -> AsyncGenerator[None, None]:
         try:
             yield
         finally:
@@ -52,7 +55,7 @@ class Signal:
     """Wakes waiters on any loop, from any thread."""
 
     def __init__(self) -> None:
-        self._waiters: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
+        self._waiters: dict[asyncio.Event, Loop] = {}
 
     def listen(self) -> asyncio.Event:
         event = asyncio.Event()

@@ -12,8 +12,9 @@ import msgspec
 import pydantic
 
 from ._errors import LLMError
+from ._problems import Mismatch
 from ._reply import Reply
-from ._schema import Mismatch, Schema, parse_json
+from ._schema import Schema, parse_json
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -33,7 +34,7 @@ class Output:
             ) from None
         self._checker = Schema(own, "output=")
         if self._adapter is None:
-            _ = self._checker.validator  # an invalid schema is refused before a call is paid for
+            self._checker.refuse_if_invalid()  # before a call is paid for
         if own.keys() == {"$ref", "$defs"}:  # how pydantic writes a recursive model
             own = own["$defs"].get(own["$ref"].rpartition("/")[2], {}) | {"$defs": own["$defs"]}
         self._wrapped = own.get("type") != "object"
@@ -73,12 +74,14 @@ class Output:
         if self._wrapped and isinstance(value, dict) and value.keys() == {"value"}:
             value = value["value"]
         if self._adapter is None:
-            return self._checker.check(value, null_means_absent=True)
+            return self._checker.with_defaults(
+                self._checker.accepted(value, null_means_absent=True)
+            )
         # The type is the judge. Its schema, which is far slower, explains a misfit in the
         # model's terms, and excuses a null that stands for a field left out.
         with contextlib.suppress(pydantic.ValidationError):
             return self._adapter.validate_json(msgspec.json.encode(value), strict=True)
-        value = self._checker.check(value, null_means_absent=True)
+        value = self._checker.accepted(value, null_means_absent=True)
         try:
             return self._adapter.validate_json(msgspec.json.encode(value))
         except pydantic.ValidationError as error:

@@ -71,6 +71,8 @@ class Request:
         if not messages:
             raise LLMError("There is nothing to send. Pass a prompt.", code="invalid_request")
         if system := options.pop("system", None):
+            if not isinstance(system, str):
+                raise LLMError("system= takes one string. Join its parts.", code="invalid_request")
             messages.insert(0, Message.system(system))
         model = options.pop("model", None) or default_model
         if not model:

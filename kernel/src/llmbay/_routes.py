@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -116,6 +117,8 @@ class Route:
     key_optional: bool = False
     suggested_model: str | None = None
     """What to offer someone who has a key and has named no model."""
+    environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """The variables that decided its URL, as they were. If one changes, it is built again."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]+", self.name):
@@ -128,6 +131,10 @@ class Route:
     @property
     def api_key_env(self) -> str | None:
         return self.settings.api_key_env
+
+    @property
+    def is_outdated(self) -> bool:
+        return any(os.environ.get(name) != was for name, was in self.environment.items())
 
     @cached_property
     def origin(self) -> str | None:

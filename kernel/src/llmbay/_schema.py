@@ -1,66 +1,35 @@
-"""Check JSON that a model wrote against a JSON Schema, and say what is wrong in its terms.
+"""Check JSON that a model wrote against a JSON Schema, and fill in its defaults.
 
 Only references within the schema are followed, so checking never opens a connection.
 """
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import msgspec
 
-from ._blocks import Problem, ProblemKind
+from ._blocks import Problem
 from ._errors import LLMError
+from ._problems import Mismatch, problems, show
 
 if TYPE_CHECKING:
-    import pydantic
-    from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
 MAX_NESTING = 64
-_MOST_PROBLEMS = 8
-_RANGES = {
-    "minimum": "at least {}",
-    "maximum": "at most {}",
-    "exclusiveMinimum": "more than {}",
-    "exclusiveMaximum": "less than {}",
-    "multipleOf": "a multiple of {}",
-    "minLength": "at least {} characters",
-    "maxLength": "at most {} characters",
-    "minItems": "at least {} items",
-    "maxItems": "at most {} items",
-}
-
-
-class Mismatch(Exception):
-    """The value does not fit. The first problem gives the class, and the message lists all."""
-
-    def __init__(self, problems: Sequence[Problem]) -> None:
-        message = " ".join(dict.fromkeys(problem.message for problem in problems))
-        self.problem = Problem(problems[0].kind, message, problems[0].field)
-
-    @classmethod
-    def from_pydantic(cls, error: pydantic.ValidationError) -> Mismatch:
-        return cls(
-            [
-                _problem(
-                    "invalid_value", e["loc"], f"is invalid: {e['msg']}; got {_show(e['input'])}"
-                )
-                for e in error.errors()[:_MOST_PROBLEMS]
-            ]
-        )
+Fits = Callable[[Any, Any], bool]
 
 
 def parse_json(text: str) -> Any:
     try:
         value = msgspec.json.decode(text)
     except msgspec.DecodeError as error:
-        message = f"Expected one JSON value, but got {_show(text)}: {error}."
+        message = f"Expected one JSON value, but got {show(text)}: {error}."
         raise Mismatch([Problem("not_json", message)]) from None
     except RecursionError:
         raise _too_deep() from None
@@ -103,116 +72,104 @@ class Schema:
                     "fetched. Put the definition under $defs"
                 ) from None
 
-    def check(self, value: Any, *, null_means_absent: bool) -> Any:
-        """`value` with defaults filled in. Strict modes write null for a field left out."""
-        from referencing.exceptions import Unresolvable
+    def accepted(self, value: Any, *, null_means_absent: bool) -> Any:
+        """`value`, or `Mismatch`. Strict modes write null for a field that is left out."""
+        with self._checking() as fits:
+            if self._validator.is_valid(value):
+                return value
+            if null_means_absent:
+                value = _Rewrite(self._root, fits, fill=False)(value, self._root)
+            if found := problems(self._validator, value):
+                raise Mismatch(found)
+            return value
 
-        try:
-            if not self.validator.is_valid(value):
-                if null_means_absent:
-                    value = self._rewrite(value, self._root, fill=False)
-                if errors := list(islice(self.validator.iter_errors(value), _MOST_PROBLEMS)):
-                    raise Mismatch([problem for error in errors for problem in _explain(error)])
-            return self._rewrite(value, self._root, fill=True)
-        except RecursionError:
-            raise _too_deep() from None
-        except Unresolvable as error:
-            raise self._invalid(f"its $ref {error.ref!r} points at nothing within it") from None
+    def with_defaults(self, value: Any) -> Any:
+        if not self._has_defaults:
+            return value
+        with self._checking() as fits:
+            return _Rewrite(self._root, fits, fill=True)(value, self._root)
+
+    def refuse_if_invalid(self) -> None:
+        with self._checking():
+            pass
 
     @cached_property
-    def validator(self) -> Validator:
-        # Imported late: it takes a fifth of the start-up, and most calls never need it.
-        import jsonschema
-        import referencing
+    def _has_defaults(self) -> bool:
+        return any("default" in node for node in _objects(self._root))
 
-        kind = jsonschema.validators.validator_for(self._root, jsonschema.Draft202012Validator)
+    @cached_property
+    def _validator(self) -> Validator:
+        from ._validator import make
+
+        return make(self._root)
+
+    @contextlib.contextmanager
+    def _checking(self) -> Iterator[Fits]:
+        from . import _validator
+
         try:
-            kind.check_schema(dict(self._root))
-        except jsonschema.SchemaError as error:
-            raise self._invalid(f"at {error.json_path}, {error.message}") from None
-        return kind(self._root, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
+            with _validator.remembering():
+                yield partial(_validator.fits, self._validator)
+        except RecursionError:
+            raise _too_deep() from None
+        except _validator.BAD_SCHEMA as error:
+            where = f"at {error.json_path}, " if hasattr(error, "json_path") else ""
+            raise self._invalid(where + str(error).partition("\n")[0][:300]) from None
 
     def _invalid(self, reason: str) -> LLMError:
         return LLMError(f"The schema of {self._owner} is invalid: {reason}.", "invalid_request")
 
-    def _fits(self, value: Any, schema: Any) -> bool:
-        return self.validator.evolve(schema=schema).is_valid(value)
 
-    def _rewrite(self, value: Any, schema: Any, fill: bool) -> Any:
-        """A copy of `value` with defaults filled in, or else with stand-in nulls removed."""
+class _Rewrite:
+    """Makes a copy of a value with defaults filled in, or else with stand-in nulls removed."""
+
+    def __init__(self, root: Mapping[str, Any], fits: Fits, fill: bool) -> None:
+        self._root, self._fits, self._fill = root, fits, fill
+        self._done: dict[tuple[int, int], tuple[Any, Any]] = {}
+
+    def __call__(self, value: Any, schema: Any) -> Any:
         if not isinstance(schema, dict) or not isinstance(value, (dict, list)):
             return value
+        # Remembered, because each branch of a union may lead to the same children.
+        if (key := (id(value), id(schema))) not in self._done:
+            self._done[key] = self._own_fields(self._by_parts(value, schema), schema), value
+        return self._done[key][0]
+
+    def _by_parts(self, value: Any, schema: dict[str, Any]) -> Any:
         if "$ref" in schema:
-            value = self._rewrite(value, resolve_ref(self._root, schema["$ref"]), fill)
+            value = self(value, resolve_ref(self._root, schema["$ref"]))
         for part in schema.get("allOf", ()):
-            value = self._rewrite(value, part, fill)
+            value = self(value, part)
         for branch in schema.get("anyOf") or schema.get("oneOf") or ():
-            if fill and self._fits(value, branch):
-                value = self._rewrite(value, branch, fill)
-                break
-            if not fill and self._fits(candidate := self._rewrite(value, branch, fill), branch):
-                value = candidate
-                break
+            if self._fits(value if self._fill else self(value, branch), branch):
+                return self(value, branch)
+        return value
+
+    def _own_fields(self, value: Any, schema: dict[str, Any]) -> Any:
         if isinstance(value, list):
-            return [self._rewrite(item, schema.get("items"), fill) for item in value]
+            return [self(item, schema.get("items")) for item in value]
         properties, others = schema.get("properties", {}), schema.get("additionalProperties")
-        value = {k: self._rewrite(v, properties.get(k, others), fill) for k, v in value.items()}
+        value = {name: self(item, properties.get(name, others)) for name, item in value.items()}
         for name, field in properties.items():
-            if name in value:
+            if self._fill:
+                if name not in value and isinstance(field, dict) and "default" in field:
+                    value[name] = copy.deepcopy(field["default"])
+            elif name in value and value[name] is None:
                 optional = name not in schema.get("required", ())
-                if not fill and value[name] is None and optional and not self._fits(None, field):
+                if optional and not self._fits(None, field):
                     del value[name]
-            elif fill and isinstance(field, dict) and "default" in field:
-                value[name] = copy.deepcopy(field["default"])
         return value
 
 
-def _refs(node: Any) -> Iterator[str]:
+def _objects(node: Any) -> Iterator[dict[str, Any]]:
     pending = [node]
     while pending:
         node = pending.pop()
         if isinstance(node, dict):
-            yield from (node[k] for k in ("$ref", "$dynamicRef") if isinstance(node.get(k), str))
+            yield node
         pending.extend(_children(node))
 
 
-def _explain(error: ValidationError) -> list[Problem]:
-    path, rule = tuple(error.absolute_path), str(error.validator)
-    wanted: Any = error.validator_value
-    value: Any = error.instance
-    schema: Any = error.schema
-    got = f"got {_show(value)}"
-    if rule == "required":
-        missing = [name for name in wanted if name not in value]
-        return [_problem("missing_field", (*path, n), "is required but missing") for n in missing]
-    if rule == "additionalProperties" and "patternProperties" not in schema:
-        known = schema.get("properties", {})
-        fault = f"is not allowed; the fields are: {', '.join(known) or 'none'}"
-        extra = islice((name for name in value if name not in known), _MOST_PROBLEMS)
-        return [_problem("extra_field", (*path, name), fault) for name in extra]
-    if rule == "type":
-        types = wanted if isinstance(wanted, str) else " or ".join(wanted)
-        return [_problem("wrong_type", path, f"must be of type {types}; {got}")]
-    if rule in ("enum", "const"):
-        choices = _show(wanted if rule == "enum" else [wanted], 400)
-        return [_problem("not_in_enum", path, f"must be one of {choices}; {got}")]
-    if rule in _RANGES:
-        return [_problem("out_of_range", path, f"must be {_RANGES[rule].format(wanted)}; {got}")]
-    if error.context:
-        # A union: the branch of the right type, if there is one, has the useful complaint.
-        if near := [e for e in error.context if e.validator != "type" or e.relative_path]:
-            return _explain(max(near, key=lambda e: len(e.relative_path)))
-        types = " or ".join(dict.fromkeys(str(e.validator_value) for e in error.context))
-        return [_problem("wrong_type", path, f"must be of type {types}; {got}")]
-    return [_problem("invalid_value", path, f"must satisfy {rule}: {_show(wanted)}; {got}")]
-
-
-def _problem(kind: ProblemKind, path: Sequence[str | int], fault: str) -> Problem:
-    field = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).removeprefix(".")
-    subject = f"Field {field[:200]!r}" if field else "The value"
-    return Problem(kind, f"{subject} {fault}.", field)
-
-
-def _show(value: Any, most: int = 80) -> str:
-    text = msgspec.json.encode(value, enc_hook=repr).decode()
-    return text if len(text) <= most else f"{text[:most]}..."
+def _refs(root: Any) -> Iterator[str]:
+    for node in _objects(root):
+        yield from (node[k] for k in ("$ref", "$dynamicRef") if isinstance(node.get(k), str))

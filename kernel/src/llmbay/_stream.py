@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import io
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Self
@@ -27,9 +28,12 @@ class Progress:
         self.request, self._kernel = request, kernel
         self._text, self._reasoning = io.StringIO(), io.StringIO()
         self._ending: Reply | LLMError | None = None
+        self._reader: asyncio.Task[object] | None = None
+        self._stopped: asyncio.Event | None = None
 
     async def events(self) -> AsyncGenerator[Event, None]:
-        chain, done = Chain(self._kernel.host), None
+        chain, done, loop = Chain(self._kernel.host), None, asyncio.get_running_loop()
+        self._reader = asyncio.current_task(loop)
         try:
             async for event in chain.run(self.request):
                 if type(event) is TextDelta:
@@ -42,15 +46,32 @@ class Progress:
                     done = event  # held, so that a caller who leaves at Done cuts nobody short
                     continue
                 yield event
+                self._reader = asyncio.current_task(loop)
             if done is None:
                 raise LLMError("A middleware ended the call without passing Done on.", "truncated")
         except LLMError as error:
             error.partial, error.spent, self._ending = self.partial(), tuple(chain.spent), error
             raise
+        except asyncio.CancelledError:
+            if not (self._stopped and self._reader) or self._reader.uncancel():
+                raise
+            return
         finally:
-            await chain.aclose()
+            try:
+                await chain.aclose()
+            finally:
+                if self._stopped:
+                    self._stopped.set()
         self._ending = done.reply.replace(spent=tuple(chain.spent))
         yield Done(self._ending)
+
+    async def stop_reader(self) -> None:
+        """End `events` while another task is waiting in it. That task itself goes on."""
+        if self._stopped is None and self._reader:
+            self._stopped = asyncio.Event()
+            self._reader.cancel()
+        if self._stopped:
+            await self._stopped.wait()
 
     def partial(self) -> Message:
         blocks = Reasoning(self._reasoning.getvalue()), Text(self._text.getvalue())
@@ -109,13 +130,16 @@ class AsyncStream(_BaseStream):
                 yield event.text
 
     async def aclose(self) -> None:
+        """Close the connection now. Another task may call this to stop the reader."""
+        if self._events.ag_running:  # type: ignore[attr-defined]
+            await self._progress.stop_reader()
         await self._events.aclose()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._events.aclose()
+        await self.aclose()
 
 
 class Stream(_BaseStream):

@@ -14,7 +14,8 @@ import pydantic
 
 from ._blocks import Problem, ToolCall, valid_unicode
 from ._errors import LLMError
-from ._schema import Mismatch, Schema, parse_json
+from ._problems import Mismatch
+from ._schema import Schema, parse_json
 
 
 class Tool:
@@ -61,7 +62,7 @@ class Tool:
             described, hidden = function.func, hidden | function.keywords.keys()
         name = name or getattr(described, "__name__", "")
         try:
-            typed = _arguments_model(function, name, hidden)
+            typed = _arguments_model(function, _namespace(described), name, hidden)
             parameters = typed.model_json_schema()
         except (pydantic.PydanticUserError, NameError, TypeError) as error:
             raise LLMError(
@@ -77,11 +78,11 @@ class Tool:
 
     def bind(self, call: ToolCall) -> dict[str, Any]:
         """The call's arguments as the function's annotated types: `function(**tool.bind(call))`."""
-        return self._convert(call.arguments)
-
-    def _convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        arguments = call.arguments
         if self._typed is None:
             return arguments
+        if call.checked:  # the function's own defaults, which their JSON form may not do justice
+            arguments = self._schema.accepted(parse_json(call.raw), null_means_absent=self.strict)
         value = self._typed.model_validate_json(msgspec.json.encode(arguments))
         return {str(f.alias): getattr(value, key) for key, f in self._typed.model_fields.items()}
 
@@ -91,12 +92,14 @@ class Tool:
             written = parse_json(call.raw)
             if not isinstance(written, dict):
                 raise Mismatch([Problem("wrong_type", "The arguments must be a JSON object.")])
-            arguments = self._schema.check(written, null_means_absent=self.strict)
-            self._convert(arguments)
+            given = self._schema.accepted(written, null_means_absent=self.strict)
+            if self._typed:
+                self._typed.model_validate_json(msgspec.json.encode(given))
         except Mismatch as mismatch:
             return msgspec.structs.replace(call, error=mismatch.problem)
         except pydantic.ValidationError as error:
             return msgspec.structs.replace(call, error=Mismatch.from_pydantic(error).problem)
+        arguments = self._schema.with_defaults(given)
         checked = None if arguments == written else msgspec.json.encode(arguments).decode()
         return msgspec.structs.replace(call, checked=checked)
 
@@ -123,16 +126,24 @@ def _unpickle(
     )
 
 
+def _namespace(function: Callable[..., Any]) -> dict[str, Any]:
+    return getattr(inspect.unwrap(function), "__globals__", None) or dict(
+        getattr(inspect.getmodule(function), "__dict__", {})
+    )
+
+
 def _arguments_model(
-    function: Callable[..., Any], name: str, hide: set[str]
+    function: Callable[..., Any], namespace: dict[str, Any], name: str, hide: set[str]
 ) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {}
-    for key, parameter in inspect.signature(function, eval_str=True).parameters.items():
+    for key, parameter in inspect.signature(function).parameters.items():
         if key in hide:
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"its parameter {key!r} cannot be passed by name")
         kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+        if isinstance(kind, str):  # one by one: a hidden type may exist only for type checkers
+            kind = eval(kind, namespace)
         default = ... if parameter.default is parameter.empty else parameter.default
         # Aliased, because parameters such as `schema` or `_id` cannot name a pydantic field.
         fields[f"field_{key}"] = (typing.Annotated[kind, pydantic.Field(alias=key)], default)
@@ -145,6 +156,8 @@ _from_function = lru_cache(maxsize=1024)(Tool.from_function)
 
 def to_tools(given: Iterable[ToolLike]) -> tuple[Tool, ...]:
     """Convert typed functions and OpenAI-style dicts. Tools pass through as they are."""
+    if isinstance(given, (str, Mapping)) or not isinstance(given, Iterable):
+        raise LLMError("tools= takes a list. Write tools=[...].", code="invalid_request")
     tools = tuple([item if isinstance(item, Tool) else _to_tool(item) for item in given])
     if len({tool.name for tool in tools}) < len(tools):
         names = [tool.name for tool in tools]

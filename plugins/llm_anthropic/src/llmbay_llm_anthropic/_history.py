@@ -8,7 +8,18 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import encode
 
-from llmbay import Block, Document, Image, Message, Reasoning, Request, Text, ToolCall, ToolResult
+from llmbay import (
+    Block,
+    Document,
+    Image,
+    LLMError,
+    Message,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from llmbay_llm_http import call_id, encoded, object_arguments, own_state
 
 from ._stream import PROTOCOL, UNBOUND
@@ -26,6 +37,9 @@ def turns(messages: Sequence[Message], model: str) -> list[dict[str, Any]]:
         elif content:
             merged.append({"role": role, "content": list(content)})
             last_role = role
+    if last_role != "user" and not (messages and messages[-1].role == "assistant"):
+        # Left out, it would have the model carry on its own last answer.
+        raise LLMError("The last message is empty. Give it some text.", code="invalid_request")
     return merged
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator
 
 from llmbay import Call, Endpoint, Event, LLMError, ModelFacts, Route, Section, hookimpl
-from llmbay_llm_http import list_models, own_route, stream, with_urls
+from llmbay_llm_http import list_models, own_route, stream, with_urls, without_state
 
 from ._history import has_lost_binding
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, Thinking
@@ -22,37 +21,36 @@ class Anthropic:
 
     @hookimpl
     def llmbay_routes(self, settings: AnthropicSettings) -> list[Route]:
-        own = own_route(settings, "ANTHROPIC", "https://api.anthropic.com")
+        own = Route("anthropic", settings, MODELS, EVERY_MODEL, suggested_model=SUGGESTED)
         further = [
             Route(name, given, MODELS, EVERY_MODEL) for name, given in settings.routes.items()
         ]
-        return with_urls(
-            Route("anthropic", own, MODELS, EVERY_MODEL, suggested_model=SUGGESTED), further
-        )
+        return with_urls(own_route(own, "ANTHROPIC", "https://api.anthropic.com"), further)
 
     @hookimpl
-    async def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
-        # The newest models refuse thinking once the history before it has been edited. The
-        # protocol's way on is to ask again, and from then on, letting the server drop it.
-        for unbound in (True,) if has_lost_binding(call.request) else (False, True):
-            body, headers = encode_request(call, unbound)
-            events = stream(call, _path(call, "/messages"), body, MessagesDecoder(unbound), headers)
-            try:
-                async with aclosing(events):
-                    async for event in events:
-                        yield event
-                return
-            except LLMError as error:
-                if unbound or "bound to a different conversation" not in str(error):
-                    raise
-            model = call.request.model
-            message = f"The history was edited, so {model} goes on without its earlier thinking."
-            call.host.record("thinking_dropped", message, model=model)
+    def llmbay_stream(self, call: Call) -> AsyncGenerator[Event, None]:
+        return _attempt(call, has_lost_binding(call.request))
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
         headers = {"anthropic-version": VERSION}
         return await list_models(endpoint, _path(endpoint, "/models"), "after_id", headers)
+
+
+def _attempt(call: Call, unbound: bool) -> AsyncGenerator[Event, None]:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+        # The newest models refuse thinking once the history before it has been edited. The
+        # protocol's way on is to ask again, and from then on, letting the server drop it.
+        if not unbound and "bound to a different conversation" in str(refusal):
+            model = call.request.model
+            message = f"The history was edited, so {model} goes on without its earlier reasoning."
+            call.host.record("reasoning_dropped", message, model=model)
+            return _attempt(call, unbound=True)
+        amended = without_state(call) if "Invalid `signature`" in str(refusal) else None
+        return _attempt(amended, unbound) if amended else None
+
+    body, headers = encode_request(call, unbound)
+    return stream(call, _path(call, "/messages"), body, MessagesDecoder(unbound), headers, instead)
 
 
 def _path(endpoint: Endpoint, name: str) -> str:

@@ -18,7 +18,7 @@ from llmbay import (
     ToolCallDelta,
     Usage,
 )
-from llmbay_llm_http import Decoder, VendorError, parse, provider_state
+from llmbay_llm_http import Decoder, VendorError, parse, provider_state, usage_from
 
 PROTOCOL = "anthropic"
 UNBOUND = "llmbay_unbound"
@@ -52,6 +52,8 @@ class _Event(msgspec.Struct, gc=False):
 
 
 class _Block(msgspec.Struct):
+    number: int
+    """Its place in the answer; the server's index may come round again."""
     fields: dict[str, Any]
     pieces: list[str] = []
     """Of a signature, or of the input of a server-side tool."""
@@ -70,7 +72,7 @@ class MessagesDecoder(Decoder):
         self._usage: dict[str, Any] = {}
         self._model: str | None = None
         self._reason: str | None = None
-        self._begun = False
+        self._blocks = 0
 
     def feed(self, payload: bytes) -> bool:
         if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
@@ -99,7 +101,7 @@ class MessagesDecoder(Decoder):
         return True
 
     def _begin(self, message: dict[str, Any]) -> None:
-        if self._begun:
+        if self._blocks:
             raise LLMError("The server began the answer a second time.", code="truncated")
         self._model = message.get("model")
         for index, fields in enumerate(message.get("content") or (), 1):
@@ -108,9 +110,15 @@ class MessagesDecoder(Decoder):
         self._note(message.get("stop_reason"), message.get("usage"))
 
     def _start(self, index: int, fields: dict[str, Any]) -> None:
-        self._open[index], self._begun = _Block(fields), True
+        if index in self._open and self._open[index].fields == fields:  # said twice
+            return
+        self._stop(index)
+        block = self._open[index] = _Block(self._blocks, fields)
+        self._blocks += 1
         if fields["type"] == "tool_use":
-            self.events.append(ToolCallDelta(index, "", fields.get("id"), fields.get("name")))
+            self.events.append(
+                ToolCallDelta(block.number, "", fields.get("id"), fields.get("name"))
+            )
         elif fields["type"] in ("text", "thinking"):
             self._add(index, _Delta(fields.get("text"), fields.get("thinking")))
 
@@ -123,7 +131,7 @@ class MessagesDecoder(Decoder):
             block = self._open[index]
             if block.fields["type"] == "tool_use":
                 block.has_input = True
-                self.events.append(ToolCallDelta(index, piece))
+                self.events.append(ToolCallDelta(block.number, piece))
             else:
                 self.keep(len(piece))
                 block.pieces.append(piece)
@@ -134,7 +142,7 @@ class MessagesDecoder(Decoder):
         fields, kind, joined = block.fields, block.fields["type"], "".join(block.pieces)
         if kind == "tool_use":
             if fields.get("input") and not block.has_input:
-                self.events.append(ToolCallDelta(index, json.dumps(fields["input"])))
+                self.events.append(ToolCallDelta(block.number, json.dumps(fields["input"])))
         elif kind == "text":
             self.events.append(BlockEnd("text"))
         elif kind == "thinking":
@@ -166,12 +174,13 @@ class MessagesDecoder(Decoder):
         if not (self.ended and self._reason):
             return None
         return Finish(
-            self.reason(self._reason, _REASONS), _usage(self._usage), self._reason, self._model
+            self.reason(self._reason, _REASONS),
+            usage_from(self._usage, _usage),
+            self._reason,
+            self._model,
         )
 
 
-def _usage(counts: dict[str, Any]) -> Usage | None:
-    if not {"input_tokens", "output_tokens"} <= counts.keys():
-        return None
+def _usage(counts: dict[str, Any]) -> Usage:
     read, written = (counts.get(f"cache_{kind}_input_tokens", 0) for kind in ("read", "creation"))
     return Usage(counts["input_tokens"] + read + written, counts["output_tokens"], read, written)

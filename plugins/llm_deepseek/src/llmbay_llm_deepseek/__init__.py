@@ -53,15 +53,16 @@ class DeepSeek:
 
     @hookimpl
     def llmbay_routes(self, settings: DeepSeekSettings) -> list[Route]:
-        own = own_route(settings, "DEEPSEEK", "https://api.deepseek.com")
+        own = _route("deepseek", settings, "deepseek-flash")
         further = [_route(name, given) for name, given in settings.routes.items()]
-        return with_urls(_route("deepseek", own, "deepseek-flash"), further)
+        return with_urls(own_route(own, "DEEPSEEK", "https://api.deepseek.com"), further)
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
         settings = call.route.settings
         assert isinstance(settings, DeepSeekRoute)
-        return stream_chat(call, settings.dialect or _DIALECT)
+        assert settings.dialect
+        return stream_chat(call, settings.dialect)
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:

@@ -1,7 +1,7 @@
 """What HTTP providers share. A provider encodes a body and decodes events; this does the rest."""
 
 from ._chat_request import ChatDialect, stream_chat
-from ._decoder import Decoder, parse, provider_state
+from ._decoder import Decoder, parse, provider_state, usage_from
 from ._encoding import (
     call_id,
     encoded,
@@ -10,6 +10,7 @@ from ._encoding import (
     own_state,
     result_text,
     split_system,
+    without_state,
 )
 from ._failures import VendorError
 from ._listing import list_models
@@ -41,5 +42,7 @@ __all__ = [
     "stream",
     "stream_chat",
     "strict_schema",
+    "usage_from",
     "with_urls",
+    "without_state",
 ]

@@ -6,9 +6,18 @@ from typing import Any
 
 import msgspec
 
-from llmbay import BlockEnd, Finish, FinishReason, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+from llmbay import (
+    BlockEnd,
+    Finish,
+    FinishReason,
+    LLMError,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
 
-from ._decoder import Decoder, parse, provider_state
+from ._decoder import Decoder, parse, provider_state, usage_from
 from ._failures import VendorError
 
 PROTOCOL = "chat"
@@ -42,6 +51,8 @@ class _Delta(msgspec.Struct, gc=False):
     refusal: str | None = None
     tool_calls: list[_Fragment] | None = None
     function_call: _Function | None = None
+    images: Any = None
+    audio: Any = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -82,6 +93,7 @@ class ChatDecoder(Decoder):
         self._model: str | None = None
         self._reason: str | None = None
         self._refused = self._streamed = self._usage_came_last = False
+        self._reason_came_last = False
 
     def feed(self, payload: bytes) -> bool:
         if len(payload) < 16 and payload.strip() == b"[DONE]":
@@ -99,6 +111,8 @@ class ChatDecoder(Decoder):
             if delta := choice.delta or (None if self._streamed else choice.message):
                 self._streamed = True
                 self._read(delta, whole=choice.delta is None)
+                if len(events) > before:
+                    self._reason_came_last = False
             if choice.finish_reason:
                 self._note_reason(choice.finish_reason)
             usage = usage or choice.usage
@@ -107,10 +121,11 @@ class ChatDecoder(Decoder):
             if chunk.x_groq.get("error"):
                 raise VendorError(chunk.x_groq)
         progressed = len(events) > before
+        if usage or progressed:
+            running_count = bool(self._usage and chunk.choices)
+            self._usage_came_last = not (progressed or running_count)
         if usage:
             self._usage |= {name: count for name, count in usage.items() if count is not None}
-        if usage or progressed:
-            self._usage_came_last = not progressed
         return progressed
 
     def _read(self, delta: _Delta, whole: bool) -> None:
@@ -123,6 +138,9 @@ class ChatDecoder(Decoder):
                 self.events.append(TextDelta(content))
             else:
                 self._read_parts(content)
+        if delta.images or delta.audio:
+            message = "The answer holds an image or sound, which a reply cannot. Ask for text only."
+            raise LLMError(message, code="unsupported")
         if delta.refusal:
             self._refused = True
             self.events.append(TextDelta(delta.refusal))
@@ -130,7 +148,7 @@ class ChatDecoder(Decoder):
             for position, fragment in enumerate(delta.tool_calls):
                 fragment.index = position if whole else fragment.index
                 self._read_call(fragment)
-        elif delta.function_call and (delta.function_call.name or delta.function_call.arguments):
+        elif delta.function_call:
             self._read_call(_Fragment(function=delta.function_call))
 
     def _read_parts(self, parts: list[dict[str, Any]]) -> None:
@@ -165,6 +183,8 @@ class ChatDecoder(Decoder):
         arguments = function.arguments
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
+        if not (given_id or function.name or arguments or fragment.extra_content):
+            return
         call = self._call_for(fragment.index, given_id, function.name, arguments)
         if function.name and function.name != call.name:
             call.name += function.name
@@ -199,9 +219,9 @@ class ChatDecoder(Decoder):
         if reason in _FAILURES:
             raise VendorError({"message": f"the model stopped with {reason}"})
         # A later `stop` must not hide that the answer was cut.
-        if self._reason is None or self.reason(reason, _REASONS) not in ("stop", "tool_calls"):
-            self.reason(reason, _REASONS)
+        if self.reason(reason, _REASONS) not in ("stop", "tool_calls") or self._reason is None:
             self._reason = reason
+        self._reason_came_last = True
         if self._details:
             details = [
                 {k: "".join(v) if k in ("text", "summary") else v for k, v in detail.items()}
@@ -213,17 +233,15 @@ class ChatDecoder(Decoder):
     def finish(self) -> Finish | None:
         # Some servers give no reason. [DONE] alone will not do, since a proxy may add it to a
         # stream that died; closing usage before it comes only from one that ran to its end.
-        if self._reason is None and not (self.ended and self._usage_came_last):
+        if not (self._reason_came_last or (self.ended and (self._reason or self._usage_came_last))):
             return None
         reason = self.reason(self._reason or "stop", _REASONS)
         reason = "refusal" if self._refused else reason
-        return Finish(reason, _usage(self._usage), self._reason, self._model)
+        return Finish(reason, usage_from(self._usage, _usage), self._reason, self._model)
 
 
-def _usage(counts: dict[str, Any]) -> Usage | None:
-    given, made = counts.get("prompt_tokens"), counts.get("completion_tokens")
-    if not (isinstance(given, int) and isinstance(made, int)):
-        return None
+def _usage(counts: dict[str, Any]) -> Usage:
+    given, made = counts["prompt_tokens"], counts["completion_tokens"]
     inputs = counts.get("prompt_tokens_details") or {}
     outputs = counts.get("completion_tokens_details") or {}
     unlisted = max(0, counts.get("total_tokens", 0) - given - made)  # Gemini's reasoning

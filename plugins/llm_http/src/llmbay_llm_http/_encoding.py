@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -10,10 +11,21 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from llmbay import LLMError, Message, ProviderState, Request, Tool, ToolCall, ToolResult
+from llmbay import (
+    Call,
+    LLMError,
+    Message,
+    ProviderState,
+    Request,
+    Tool,
+    ToolCall,
+    ToolResult,
+    laid_over,
+)
 
 T = TypeVar("T")
 Item = TypeVar("Item", Message, Tool)
+_FIXED = ("model", "stream", "n", "messages", "input")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -35,18 +47,20 @@ def encoded(items: Iterable[Item], variant: Hashable, encode: Callable[[Item], T
 def json_body(body: dict[str, Any], request: Request) -> bytes:
     """`body` with `extra_body` laid over it. Objects are merged, and tools are added."""
     for name, value in request.params.extra_body.items():
-        if name in ("model", "stream", "n") and value != body.get(name, 1):
+        if name in _FIXED and value != body.get(name, 1 if name == "n" else value):
             raise LLMError(
-                f"extra_body cannot change {name!r}: a call streams one answer from the model "
-                "that it names. Remove it.",
+                f"extra_body cannot change {name!r}: a call streams one answer to its own "
+                "messages from the model that it names. Remove it.",
                 code="invalid_request",
             )
-        if isinstance(value, dict) and isinstance(body.get(name), dict):
-            value = body[name] | value
-        elif name == "tools" and isinstance(value, list):
+        if name == "tools" and isinstance(value, list):
             value = [*body.get(name, ()), *value]
-        body[name] = value
-    return msgspec.json.encode(body)
+        body[name] = laid_over(body.get(name), value)
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:
+        message = "A parameter holds half of a surrogate pair. Pass it through valid_unicode."
+        raise LLMError(message, code="invalid_request") from None
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
@@ -60,6 +74,20 @@ def own_state(state: ProviderState | None, protocol: str, is_maker: bool) -> Any
     if state is None or not is_maker or state.protocol != protocol:
         return None
     return msgspec.json.decode(state.data)
+
+
+def without_state(call: Call) -> Call | None:
+    """The call as if another model had written its history, or None if that is so already.
+
+    Signed or encrypted reasoning is refused by a route that has moved to another account.
+    """
+    request = call.request
+    if all(message.model != request.model for message in request.messages):
+        return None
+    notice = f"{request.model} cannot read its earlier reasoning here, and goes on without it."
+    call.host.record("reasoning_dropped", notice, model=request.model)
+    foreign = tuple([msgspec.structs.replace(message, model=None) for message in request.messages])
+    return dataclasses.replace(call, request=request.replace(messages=foreign))
 
 
 def call_id(original: str, short: bool = False) -> str:

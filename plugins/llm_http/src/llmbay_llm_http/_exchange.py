@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmbay import Endpoint, LLMError
 
+from ._decoder import NOT_THE_PROTOCOL
 from ._failures import VendorError, classify, excerpt, request_id
 from ._settings import HttpRouteSettings
 from ._watchdog import Watchdog
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_ERROR_BODY = 2**20  # bytes
 _DRAIN = 0.1  # seconds to wait for the body's end, so that the connection can be used again
-NOT_THE_PROTOCOL = (ValueError, TypeError, AttributeError, LookupError)
+_ERROR_BODY_WAIT = 2  # seconds
 
 
 class Exchange:
@@ -57,8 +58,15 @@ class Exchange:
         if response.status_code >= 300:
             error_body = b""
             with contextlib.suppress(*self._http.TRANSPORT_ERRORS):  # the status says enough
-                error_body = await self.read(MAX_ERROR_BODY)
+                async with asyncio.timeout(_ERROR_BODY_WAIT):
+                    error_body = await self.read(MAX_ERROR_BODY)
             raise classify(endpoint, response.status_code, self.headers, error_body)
+        if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
+            raise LLMError(
+                f"{endpoint.route.origin} compressed its answer ({excerpt(encoding)}) although it "
+                "was asked not to. Switch off compression for this path in its proxy.",
+                code="bad_response",
+            )
         chunks: AsyncIterator[bytes] = self._chunks
         return chunks
 
@@ -102,7 +110,7 @@ class Exchange:
         except NOT_THE_PROTOCOL as error:
             failure = self.not_the_protocol(f"{type(error).__name__}: {error}")
         failure.request_id = request_id(self.headers)
-        raise failure  # outside the handlers, so that it has no context that holds the headers
+        raise failure from None  # the transport's own error holds the request's headers
 
     def not_the_protocol(self, evidence: str) -> LLMError:
         route, key = self._endpoint.route, self._endpoint.key

@@ -17,7 +17,8 @@ _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-deepseek-request-id", "a
 
 # Phrases are looked for in the lower-cased error, with all of its fields.
 _DAILY = ("perday", "per day", "per-day")
-_THROTTLED = ("perminute", "per minute", "per min ", "#token-limit", "throttling.", "rate_limit")
+_BY_THE_MINUTE = ("perminute", "per minute", "per min ", "#token-limit", "throttling.")
+_THROTTLED = (*_BY_THE_MINUTE, "rate_limit")
 _QUOTA = (
     "insufficient_quota",
     "credit_balance_exhausted",
@@ -75,8 +76,7 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
     text = endpoint.key.redact(text) if endpoint.key else text
     error = _unwrap(text)
     message = excerpt(str(error.get("message") or error.get("detail") or text))
-    # The model's own failed output is no evidence of what went wrong.
-    evidence = str({k: v for k, v in error.items() if k != "failed_generation"}).lower()
+    evidence = str(error).lower()
     settings = endpoint.route.settings
     phrases = settings.overflow_phrases if isinstance(settings, HttpRouteSettings) else ()
     meant = status if status >= 300 else _status_within(error, evidence)
@@ -108,7 +108,7 @@ def excerpt(text: str) -> str:
 
 def _unwrap(text: str) -> dict[str, Any]:
     try:
-        error = json.loads(text)
+        error = json.loads(text, object_hook=_without_echoes)
     except (ValueError, RecursionError):
         return {"message": text}
     if isinstance(error, list) and error:
@@ -124,6 +124,11 @@ def _unwrap(text: str) -> dict[str, Any]:
     return fields
 
 
+def _without_echoes(fields: dict[str, Any]) -> dict[str, Any]:
+    """What was sent, or what the model wrote, is no evidence of what went wrong."""
+    return {k: v for k, v in fields.items() if k not in ("failed_generation", "input")}
+
+
 def _status_within(error: Mapping[str, Any], evidence: str) -> int | None:
     for field in ("status_code", "code", "status"):
         if re.fullmatch(r"[45]\d\d", str(error.get(field))):
@@ -137,10 +142,9 @@ def _code(status: int | None, evidence: str, more_overflow: Iterable[str]) -> Er
 
     if status == 401 or says(_BAD_KEY):
         return "auth"
-    if status == 402 or ((status == 429 or says(_THROTTLED)) and says(_DAILY)):
-        return "quota"
+    daily = (status == 429 or says(_THROTTLED)) and says(_DAILY)
     # Two vendors word a per-minute throttle as OpenAI words an empty account.
-    if says(_QUOTA) and not says(set(_THROTTLED) - {"rate_limit"}):
+    if status == 402 or ((daily or says(_QUOTA)) and not says(_BY_THE_MINUTE)):
         return "quota"
     if status == 429 or (status in (None, 413) and says(_THROTTLED)):
         return "rate_limit"

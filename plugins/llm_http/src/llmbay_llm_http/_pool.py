@@ -10,6 +10,7 @@ import os
 import ssl
 import sys
 import urllib.request
+import weakref
 from collections.abc import AsyncIterator, Mapping
 from functools import cache, lru_cache
 
@@ -35,6 +36,7 @@ _parsed_url = lru_cache(maxsize=1024)(httpx.URL)
 class Pool:
     def __init__(self) -> None:
         self._by_origin: dict[tuple[str, bytes], AiohttpTransport] = {}
+        self._responses: weakref.WeakSet[httpx.Response] = weakref.WeakSet()
 
     async def send(
         self, url: str, headers: Mapping[str, str], body: bytes | None, connect_timeout: float
@@ -53,9 +55,13 @@ class Pool:
             content=content,
             extensions={"timeout": {"connect": connect_timeout}},
         )
-        return await self._by_origin[origin].handle_async_request(request)
+        response = await self._by_origin[origin].handle_async_request(request)
+        self._responses.add(response)
+        return response
 
     async def aclose(self) -> None:
+        for response in list(self._responses):  # or their readers would never be woken
+            await response.aclose()
         for transport in self._by_origin.values():
             await transport.aclose()
 

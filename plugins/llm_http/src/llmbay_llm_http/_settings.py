@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterable
-from typing import TypeVar
 
 import pydantic
 from pydantic import Field
@@ -30,21 +30,20 @@ class HttpRouteSettings(RouteSettings):
     """More wordings by which this server says that a prompt is too long."""
 
 
-S = TypeVar("S", bound=HttpRouteSettings)
-
-
-def own_route(section: S, prefix: str, public_url: str) -> S:
+def own_route(route: Route, prefix: str, public_url: str) -> Route:
     """A section's own route, with `PREFIX_BASE_URL` and `PREFIX_API_KEY` as its defaults."""
-    defaults = {"api_key_env": f"{prefix}_API_KEY", "base_url": public_url}
-    if section.base_url is None and (url := os.environ.get(f"{prefix}_BASE_URL", "").strip()):
-        try:
-            defaults["base_url"] = RouteSettings(base_url=url).base_url or url
-        except pydantic.ValidationError:
-            raise ValueError(
-                f"the variable {prefix}_BASE_URL must be an http(s) URL with no key in it"
-            ) from None
-    unset = defaults.keys() - section.model_fields_set
-    return section.model_copy(update={name: defaults[name] for name in unset})
+    defaults, variable = {"api_key_env": f"{prefix}_API_KEY"}, f"{prefix}_BASE_URL"
+    environment = {} if route.base_url else {variable: os.environ.get(variable)}
+    url = (environment.get(variable) or "").strip()
+    try:
+        defaults["base_url"] = (RouteSettings(base_url=url).base_url if url else None) or public_url
+    except pydantic.ValidationError:
+        raise ValueError(
+            f"the variable {variable} must be an http(s) URL with no key in it"
+        ) from None
+    unset = defaults.keys() - route.settings.model_fields_set
+    settings = route.settings.model_copy(update={name: defaults[name] for name in unset})
+    return dataclasses.replace(route, settings=settings, environment=environment)
 
 
 def with_urls(own: Route, further: Iterable[Route]) -> list[Route]:

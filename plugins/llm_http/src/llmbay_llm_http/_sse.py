@@ -11,6 +11,8 @@ import codecs
 from llmbay import LLMError
 
 MAX_EVENT = 64 * 2**20  # bytes
+# Events that gateways add, which are no part of any protocol's answer and need not be JSON.
+_CHATTER = {b"ping", b"keepalive", b"keep-alive", b"heartbeat", b"status", b"progress"}
 
 
 class EventReader:
@@ -19,7 +21,8 @@ class EventReader:
         """The payload of an event named `error`, at which reading stops."""
         self.head = b""
         """How the body began."""
-        self._is_json = self._after_cr = self._named_error = self._begun = False
+        self._is_json = self._after_cr = self._begun = False
+        self._name = b""
         self._line = bytearray()
         self._data: list[bytes] = []
         self._size = 0
@@ -42,13 +45,15 @@ class EventReader:
                 data.append(line[5:])
             elif line:
                 if line[:6] == b"event:":
-                    self._named_error = line[6:].strip() == b"error"
-            elif self._named_error:
+                    self._name = line[6:].strip()
+            elif self._name == b"error":
                 self.error = b"\n".join(data)
                 break
-            elif data:
-                payloads.append(b"\n".join(data))
+            else:
+                if data and self._name not in _CHATTER:
+                    payloads.append(b"\n".join(data))
                 data.clear()
+                self._name = b""
         self._size = 0 if payloads or not (data or self._line) else self._size + len(chunk)
         if self._size > MAX_EVENT:
             raise LLMError(f"The server sent an event of over {MAX_EVENT:,} bytes.", "too_large")

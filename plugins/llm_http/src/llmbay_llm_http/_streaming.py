@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
 
 import msgspec
 
 from llmbay import Endpoint, Event, LLMError
 
-from ._decoder import Decoder
-from ._exchange import NOT_THE_PROTOCOL, Exchange
+from ._decoder import NOT_THE_PROTOCOL, Decoder
+from ._exchange import Exchange
 from ._failures import VendorError, request_id
 from ._sse import EventReader
 
 
 async def stream(
-    endpoint: Endpoint, path: str, body: bytes, decoder: Decoder, headers: Mapping[str, str]
+    endpoint: Endpoint,
+    path: str,
+    body: bytes,
+    decoder: Decoder,
+    headers: Mapping[str, str],
+    instead: Callable[[LLMError], AsyncGenerator[Event, None] | None] = lambda refusal: None,
 ) -> AsyncGenerator[Event, None]:
-    """POST `body`, and yield what `decoder` makes of the response."""
+    """POST `body`, and yield what `decoder` makes of the response.
+
+    If the server refuses the request outright, `instead` may give an amended one's stream.
+    """
     exchange, reader, events = Exchange(endpoint), EventReader(), decoder.events
     try:
         with exchange.guarded() as watchdog:
@@ -42,6 +51,11 @@ async def stream(
                 watchdog.waiter = None
                 _read_remains(exchange, reader, decoder)
     except LLMError as error:
+        if error.code == "invalid_request" and not reader.head and (amended := instead(error)):
+            async with aclosing(amended):
+                async for event in amended:
+                    yield event
+            return
         # If the line dies after the finish reason, only the usage is lost.
         if (
             error.vendor_message

@@ -55,9 +55,11 @@ class OpenAI:
         if settings.preset:
             return with_urls(_route("openai", settings), further)
         dialect = _OPENAI_DIALECT.updated(settings.dialect)
-        own = own_route(settings, "OPENAI", "https://api.openai.com/v1")
-        own = own.model_copy(update={"api": settings.api or "responses", "dialect": dialect})
-        return with_urls(_route("openai", own, _models.SUGGESTED), further)
+        filled = settings.model_copy(
+            update={"api": settings.api or "responses", "dialect": dialect}
+        )
+        own = _route("openai", filled, _models.SUGGESTED)
+        return with_urls(own_route(own, "OPENAI", "https://api.openai.com/v1"), further)
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:

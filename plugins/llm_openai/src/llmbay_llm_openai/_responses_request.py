@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncGenerator
 from itertools import chain
 from typing import Any
 
@@ -14,6 +15,7 @@ from llmbay import (
     Document,
     Event,
     Image,
+    LLMError,
     Message,
     Reasoning,
     Text,
@@ -32,12 +34,18 @@ from llmbay_llm_http import (
     schema_format,
     split_system,
     stream,
+    without_state,
 )
 
 from ._responses_stream import PROTOCOL, ResponsesDecoder
 
 
-def stream_responses(call: Call) -> AsyncIterator[Event]:
+def stream_responses(call: Call) -> AsyncGenerator[Event, None]:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+        unreadable = re.search(r"(?i)encrypted.content", str(refusal))
+        amended = without_state(call) if unreadable else None
+        return stream_responses(amended) if amended else None
+
     request = call.request
     body = {"model": request.model_id, "stream": True, "store": False} | _parameters(call)
     if request.tools:
@@ -48,7 +56,9 @@ def stream_responses(call: Call) -> AsyncIterator[Event]:
     opening = [{"role": "system", "content": system}] if system else []
     body["input"] = [*opening, *chain.from_iterable(items)]
     headers = request.params.extra_headers
-    return stream(call, "/responses", json_body(body, request), ResponsesDecoder(), headers)
+    return stream(
+        call, "/responses", json_body(body, request), ResponsesDecoder(), headers, instead
+    )
 
 
 def _parameters(call: Call) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from llmbay import (
     Usage,
     valid_unicode,
 )
-from llmbay_llm_http import Decoder, VendorError, parse, provider_state
+from llmbay_llm_http import Decoder, VendorError, parse, provider_state, usage_from
 
 PROTOCOL = "responses"
 _ITEM_BY_DELTA = {
@@ -38,6 +38,7 @@ class _Event(msgspec.Struct, gc=False):
     output_index: int | None = None
     item_id: str | None = None
     delta: Any = None
+    arguments: Any = None
     item: dict[str, Any] | None = None
     error: Any = None
     output: Any = None
@@ -62,10 +63,16 @@ _RESPONSE = msgspec.json.Decoder(_Response)
 
 
 class _Item:
-    def __init__(self, kind: str, number: int) -> None:
-        self.kind, self.number = kind, number
+    def __init__(self, kind: str, number: int, item_id: str | None) -> None:
+        self.kind, self.number, self.id = kind, number, item_id
         self.streamed = io.StringIO()
-        self.done = False
+        self.call_id: str | None = None
+        self.done = self.has_arguments = False
+
+    @property
+    def awaits_arguments(self) -> bool:
+        told = self.done or self.has_arguments or self.streamed.tell()
+        return self.kind == "function_call" and not told
 
 
 class ResponsesDecoder(Decoder):
@@ -81,6 +88,8 @@ class ResponsesDecoder(Decoder):
         if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
             return False
         event = parse(payload, _EVENTS)
+        if event.type == "response.created" and self._items:
+            raise LLMError("The server began the answer a second time.", code="truncated")
         if event.sequence_number:
             if event.sequence_number <= self._sequence and event.type not in (*_ENDINGS, "error"):
                 return False
@@ -88,6 +97,11 @@ class ResponsesDecoder(Decoder):
         if kind := _ITEM_BY_DELTA.get(event.type):
             self._emit(self._item(kind, event.output_index, event.item_id), event.delta)
             self._refused |= event.type == "response.refusal.delta"
+        elif event.type == "response.function_call_arguments.done":
+            item = self._item("function_call", event.output_index, event.item_id)
+            if not item.done:
+                self._complete(item, event.arguments or "")
+                item.has_arguments = True
         elif event.type == "response.output_item.added" and event.item:
             self._open(event.item, event.output_index)
         elif event.type == "response.output_item.done" and event.item:
@@ -109,11 +123,26 @@ class ResponsesDecoder(Decoder):
         item = self._by_key.get(index if index is not None else item_id)
         if item is None and index is None and not new:
             item = next((i for i in reversed(self._items) if i.kind == kind and not i.done), None)
-        if item is None or item.kind != kind:
-            item = _Item(kind, len(self._items))
-            self._items.append(item)
-            self._by_key |= {key: item for key in (index, item_id) if key is not None}
-            self.keep(1024)
+        return item if item and item.kind == kind else self._new(kind, index, item_id)
+
+    def _new(self, kind: str, index: int | None, item_id: str | None) -> _Item:
+        item = _Item(kind, len(self._items), item_id)
+        self._items.append(item)
+        self._by_key |= {key: item for key in (index, item_id) if key is not None}
+        self.keep(1024)
+        return item
+
+    def _described(self, fields: dict[str, Any], index: int | None, opening: bool) -> _Item:
+        """Some servers give every item the same index, so another id there is another item."""
+        item_id, call_id = fields.get("id") or fields.get("call_id"), fields.get("call_id")
+        item = self._item(fields["type"], index, item_id, new=opening)
+        another_call = call_id and item.call_id and call_id != item.call_id
+        if opening:
+            another = another_call or (item.done and (item_id is None or item_id != item.id))
+        else:
+            another = another_call and item.done and (index or 0) >= 0
+        item = self._new(item.kind, index, item_id) if another else item
+        item.call_id = call_id or item.call_id
         return item
 
     def _emit(self, item: _Item, text: str) -> None:
@@ -128,16 +157,14 @@ class ResponsesDecoder(Decoder):
             self.events.append(ToolCallDelta(item.number, text))
 
     def _open(self, fields: dict[str, Any], index: int | None) -> None:
-        item = self._item(
-            fields["type"], index, fields.get("id") or fields.get("call_id"), new=True
-        )
+        item = self._described(fields, index, opening=True)
         if item.kind == "function_call":
             self.events.append(
                 ToolCallDelta(item.number, "", fields.get("call_id"), fields.get("name"))
             )
 
     def _close(self, fields: dict[str, Any], index: int | None) -> None:
-        item = self._item(fields["type"], index, fields.get("id") or fields.get("call_id"))
+        item = self._described(fields, index, opening=False)
         if item.done:
             return
         item.done = True
@@ -180,7 +207,10 @@ class ResponsesDecoder(Decoder):
         reason: FinishReason = "refusal" if self._refused else "stop"
         if status == "incomplete" or self._item_was_cut:
             reason = "content_filter" if raw == "content_filter" else "length"
-        self._finish, self.ended = Finish(reason, _usage(response.usage), raw, response.model), True
+        elif any(item.awaits_arguments for item in self._items):
+            raise LLMError("The server began a tool call and never finished it.", code="truncated")
+        self._finish = Finish(reason, usage_from(response.usage, _usage), raw, response.model)
+        self.ended = True
 
     def _close_the_rest(self, output: list[dict[str, Any]]) -> None:
         """Close the items that had no `done` event. Of each kind, the n-th is the n-th seen."""
@@ -208,9 +238,7 @@ def _state(fields: dict[str, Any], *names: str) -> ProviderState | None:
     return provider_state(PROTOCOL, kept) if kept else None
 
 
-def _usage(counts: dict[str, Any] | None) -> Usage | None:
-    if not counts or None in (counts.get("input_tokens"), counts.get("output_tokens")):
-        return None
+def _usage(counts: dict[str, Any]) -> Usage:
     inputs = counts.get("input_tokens_details") or {}
     return Usage(
         counts["input_tokens"],
