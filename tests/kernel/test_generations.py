@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -167,3 +168,23 @@ async def test_an_attempt_that_waited_does_not_take_the_new_key_to_the_old_url(m
         monkeypatch.setenv("KEY", "new-key")
         go.set()
         assert (await call).text == "q http://new new-key"
+
+
+def test_a_change_that_arrives_while_plugins_stop_does_not_deadlock(make):
+    class Watching:
+        @contextlib.contextmanager
+        def llmbay_lifespan(self, host):
+            self.host = host
+            yield
+            late = Source("file", {"model": "scripted/late"})
+            self.watcher = threading.Thread(target=host.publish, args=[late], daemon=True)
+            self.watcher.start()
+            self.watcher.join(10)
+            self.stuck = self.watcher.is_alive()
+
+        def llmbay_record(self, record):
+            self.model = self.host.generation.model
+
+    with make(plugin := Watching()):
+        pass
+    assert (plugin.stuck, plugin.model) == (False, "scripted/m")

@@ -124,6 +124,24 @@ def test_input_that_would_be_lost_is_refused_with_its_position(message, named):
         to_messages(["Hi", message])
 
 
+def test_a_history_of_dicts_is_converted_once_and_again_when_edited():
+    history = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    first = to_messages(history)
+    history[1]["content"] = "Hello"
+    second = to_messages(history)
+    assert (second[0] is first[0], second[1].text) == (True, "Hello")
+
+
+def test_remembered_conversions_do_not_grow_without_bound():
+    def convert(text):
+        return to_messages(["Hi", "Hi", {"role": "user", "content": text}])[-1]
+
+    early = convert("Early")
+    for number in range(20):
+        convert(str(number).ljust(2**20))
+    assert convert("Early") is not early
+
+
 def test_media_are_known_by_their_content(tmp_path):
     (tmp_path / "photo.png").write_bytes(b"\xff\xd8\xff really a JPEG")
     assert Image.load(tmp_path / "photo.png").split()[0] == "image/jpeg"

@@ -20,10 +20,20 @@ from ._forks import reset_after_fork
 _MOST_IDLE_LOOPS = 64
 
 
+# Unlike epoll, poll has no state in the OS for a forked child to share.
+class _Selector(getattr(selectors, "PollSelector", selectors.SelectSelector)):  # type: ignore[misc]
+    _had_news = False
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        """A loop looks again between a read and the task that it woke, which only costs a call."""
+        events = [] if self._had_news and timeout == 0 else super().select(timeout)
+        self._had_news = bool(events)
+        return events
+
+
 class BorrowedLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
-        # Unlike epoll, poll has no state in the OS for a forked child to share.
-        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        super().__init__(_Selector())
         self.interrupted = False
         self._helper = ThreadPoolExecutor(1, "llmbay-loop")
 
@@ -54,9 +64,8 @@ class BorrowedLoop(asyncio.SelectorEventLoop):
 def _on_ctrl_c(number: int, frame: FrameType | None) -> None:
     """Raised in the midst of asyncio's own code, the interrupt could lose a task's wake-up."""
     loop, module = asyncio._get_running_loop(), frame.f_globals.get("__name__", "") if frame else ""
-    if not (
-        isinstance(loop, BorrowedLoop) and module.startswith(("asyncio", "selectors", "_weakref"))
-    ):
+    delicate = module.startswith(("asyncio", "selectors", "_weakref", __name__))
+    if not (isinstance(loop, BorrowedLoop) and delicate):
         raise KeyboardInterrupt
     loop.interrupted = True
     loop.call_soon_threadsafe(loop.stop)

@@ -10,6 +10,7 @@ import msgspec
 from ._blocks import Document, Image, Problem, Reasoning, Text, ToolCall, ToolResult
 from ._errors import LLMError
 from ._messages import Message
+from ._remembered import Remembered
 
 Input = str | Message | Mapping[str, Any] | Iterable[str | Message | Mapping[str, Any]]
 _DICT_KEYS = {
@@ -22,18 +23,22 @@ def to_messages(given: Input) -> list[Message]:
     """Convert a string, messages or OpenAI-style dicts. Messages pass through as they are."""
     if isinstance(given, (str, Message, Mapping)) or not isinstance(given, Iterable):
         given = [given]
+    items = list(given)
+    is_history = len(items) > 2  # a lone question, with or without a system prompt, comes once
     return [
-        item if type(item) is Message else _convert(item, position)
-        for position, item in enumerate(given)
+        item if type(item) is Message else _convert(item, position, is_history)
+        for position, item in enumerate(items)
     ]
 
 
-def _convert(item: object, position: int) -> Message:
+def _convert(item: object, position: int, is_history: bool) -> Message:
     try:
+        if isinstance(item, (dict, Mapping)):
+            # Looking up a list of parts, which may hold an image, costs more than it saves.
+            worth_keeping = is_history and type(item.get("content")) is not list
+            return _from_known_dict(item) if worth_keeping else _from_dict(item)
         if isinstance(item, str):
             return Message.user(item)
-        if isinstance(item, (dict, Mapping)):
-            return msgspec.convert(item, Message) if "blocks" in item else _from_openai(item)
         reason = f"it is {type(item).__name__}, not a string, a Message or a dict."
     except KeyError as error:
         reason = f"it lacks the key {error}."
@@ -42,6 +47,13 @@ def _convert(item: object, position: int) -> Message:
     except (TypeError, AttributeError) as error:
         reason = f"it does not have the shape of an OpenAI chat message ({error})."
     raise LLMError(f"messages[{position}] cannot be used: {reason}", code="invalid_request")
+
+
+def _from_dict(item: Mapping[str, Any]) -> Message:
+    return msgspec.convert(item, Message) if "blocks" in item else _from_openai(item)
+
+
+_from_known_dict = Remembered(_from_dict)
 
 
 def _from_openai(item: Mapping[str, Any]) -> Message:

@@ -13,6 +13,7 @@ import pydantic
 
 from ._errors import LLMError
 from ._problems import Mismatch
+from ._remembered import Remembered
 from ._reply import Reply
 from ._schema import Schema, parse_json
 
@@ -23,7 +24,6 @@ class Output:
     """A type that pydantic can validate, or a JSON Schema."""
 
     def __init__(self, wanted: Any) -> None:
-        self._wanted = wanted
         try:
             self._adapter = None if isinstance(wanted, dict) else pydantic.TypeAdapter(wanted)
             own = self._adapter.json_schema() if self._adapter else msgspec.to_builtins(wanted)
@@ -32,6 +32,7 @@ class Output:
                 f"output={wanted!r} has no JSON Schema: {error.message.splitlines()[0]}",
                 code="invalid_request",
             ) from None
+        self._wanted = wanted if self._adapter else own  # the caller may edit a dict later
         self._checker = Schema(own, "output=")
         if self._adapter is None:
             self._checker.refuse_if_invalid()  # before a call is paid for
@@ -98,7 +99,8 @@ def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     return wrapper | {"additionalProperties": False} | shared
 
 
-_cached_output = lru_cache(maxsize=256)(Output)
+_from_type = lru_cache(maxsize=256)(Output)
+_from_schema = Remembered(Output)
 
 
 def to_output(wanted: Any) -> Output | None:
@@ -107,5 +109,5 @@ def to_output(wanted: Any) -> Output | None:
     try:
         hash(wanted)
     except TypeError:
-        return Output(wanted)
-    return _cached_output(wanted)
+        return _from_schema(wanted) if isinstance(wanted, dict) else Output(wanted)
+    return _from_type(wanted)

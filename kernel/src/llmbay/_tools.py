@@ -15,6 +15,7 @@ import pydantic
 from ._blocks import Problem, ToolCall, valid_unicode
 from ._errors import LLMError
 from ._problems import Mismatch
+from ._remembered import Remembered
 from ._schema import Schema, parse_json
 
 
@@ -167,13 +168,16 @@ def to_tools(given: Iterable[ToolLike]) -> tuple[Tool, ...]:
 
 
 def _to_tool(item: Any) -> Tool:
+    return _from_function(item) if callable(item) else _from_dict(item)
+
+
+@Remembered
+def _from_dict(item: Any) -> Tool:
     match item:
         case {"function": {"name": str()} as fields} | ({"name": str()} as fields):
             if fields.keys() <= {"type", "name", "description", "parameters", "strict"}:
                 described = fields["name"], fields.get("description") or ""
                 return Tool(*described, fields.get("parameters"), strict=bool(fields.get("strict")))
-        case _ if callable(item):
-            return _from_function(item)
     raise LLMError(
         f"{item!r:.60} is not a tool. Pass a Tool, a typed function or an OpenAI function dict.",
         code="invalid_request",
