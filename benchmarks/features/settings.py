@@ -12,7 +12,7 @@ from pathlib import Path
 
 from llmbay import Kernel
 from llmbay_credentials_local import Keys, set_route
-from llmbay_settings_file import Config
+from llmbay_settings_file import FILE_NAME, Config
 
 
 class Observer:
@@ -97,7 +97,7 @@ def with_routes(kernel, path, routes):
 
 def main(home):
     os.environ["LLMBAY_HOME"] = home
-    path, observer = Path(home, "settings.yaml"), Observer()
+    path, observer = Path(home, FILE_NAME), Observer()
     path.write_text(text(1, 0))
     Path(home, ".env").write_text("KEY_0=a-key\n")
     with Kernel(plugins=[observer]) as kernel:

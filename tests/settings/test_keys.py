@@ -127,14 +127,12 @@ def test_a_bad_key_is_explained_and_not_shown(refusal, save, llmbay_home, name, 
 
 
 def test_a_dotenv_gives_keys_and_nothing_else(start, settings):
-    Path(".env").write_text(
-        "DEEPSEEK_API_KEY=k\nDEEPSEEK_BASE_URL=https://b\nHTTPS_PROXY=https://c"
-    )
+    Path(".env").write_text("DEEPSEEK_API_KEY=k\nOPENAI_BASE_URL=https://b\nHTTPS_PROXY=https://c")
     before = dict(os.environ)
     with Kernel() as kernel:
         route = kernel.host.generation.routes["deepseek"]
         assert kernel.run(kernel.host.key(route)).reveal() == "k"
-        assert kernel.reload().routes["deepseek"].base_url == "https://api.deepseek.com"
+        assert kernel.reload().routes["openai"].base_url == "https://api.openai.com/v1"
     assert os.environ == before
 
 
@@ -213,6 +211,14 @@ def test_the_keyring_is_asked_once_and_off_the_callers_thread(vault, sent):
     assert [sent() for _ in range(5)] == ["k"] * 5
     (asker,) = vault.askers
     assert asker is not threading.current_thread()
+
+
+def test_a_new_key_in_the_keyring_waits_for_refused_settings(vault, kernel, sent, save, settings):
+    Keys(kernel).set("DEEPSEEK_API_KEY", "old", keyring=True)
+    assert sent() == "old"
+    save(settings, ROUTE.format("b") + "  seed: x\n")
+    Keys(kernel).set("DEEPSEEK_API_KEY", "new", keyring=True)
+    assert sent() == "old"
 
 
 def test_a_locked_keyring_times_out_once_and_says_so(vault, refusal, sent, caplog, monkeypatch):

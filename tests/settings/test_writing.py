@@ -47,7 +47,7 @@ def test_a_change_keeps_comments_order_spelling_and_line_ends(llmbay, settings, 
 
 def test_removing_a_last_field_keeps_the_comment_on_the_next_section(settings):
     settings.write_text(TYPED)
-    assert Config().unset("deepseek.temperature")
+    assert Config().unset("deepseek.temperature") == []
     assert settings.read_text() == TYPED.replace("    temperature: 0.50\n", "")
 
 

@@ -16,6 +16,16 @@ Stored = Secret | Mapping[str, Secret]
 Entries = Mapping[str, Stored | FileError]
 """By name. An error stands for an entry that cannot be understood, and fails only its own users."""
 
+_URL_SUFFIXES = ("_BASE_URL", "_API_BASE")
+
+
+class _BesideUrl(dict[str, Secret]):
+    """A key in a .env, bound to the URL that the same file gives for it."""
+
+    def __init__(self, variable: str, origin: str, key: Secret) -> None:
+        super().__init__({origin: key})
+        self.variable = variable
+
 
 def is_name(text: str) -> bool:
     """Whether `api_key_env` would take it. Anything else may be a key in the wrong place."""
@@ -104,17 +114,39 @@ def parse_dotenv(text: str, path: Path) -> Entries | None:
             entries[name] = Secret(value)
         elif name:
             entries.pop(name, None)
-    return entries if said_something else None
+    if not said_something:
+        return None
+    return {name: _with_its_url(name, entries, path) for name in entries}
 
 
-def key_for(name: str, origin: str | None, stored: Stored | FileError, where: object) -> str:
+def _with_its_url(name: str, entries: Entries, path: Path) -> Stored | FileError:
+    """Other programs send X_API_KEY to X_BASE_URL, so the key is that endpoint's."""
+    key, prefix = entries[name], name.removesuffix("_API_KEY")
+    variable = next((prefix + end for end in _URL_SUFFIXES if prefix + end in entries), None)
+    if prefix == name or variable is None or not isinstance(key, Secret):
+        return key
+    url = entries[variable]
+    if origin := isinstance(url, Secret) and _to_origin(url.reveal()):
+        return _BesideUrl(variable, origin, key)
+    return FileError(
+        f"{path}: {variable} says where {name} belongs, but is not a plain URL; write it as "
+        f"{variable}=https://llm.example.com/v1, or remove it"
+    )
+
+
+def bound_key(name: str, origin: str | None, stored: Mapping[str, Secret], where: object) -> str:
     """A stored name ends the search: a later source must not undo a binding."""
-    if isinstance(stored, FileError):
-        raise unavailable(name, str(stored))
-    if isinstance(stored, Secret):
-        return stored.reveal()
     if origin and origin in stored:
         return stored[origin].reveal()
+    if isinstance(stored, _BesideUrl):
+        raise LLMError(
+            f"The route points at {origin or 'no URL'}, but {where} has {name} beside "
+            f"{stored.variable}, so that key is only for {', '.join(stored)}. Nothing was sent. "
+            "llmbay takes no URL from a .env: to go there, run `llmbay config set ROUTE.base_url "
+            f"URL`. If the key is for {origin or 'this route'}, remove "
+            f"{stored.variable} from the file.",
+            code="missing_credential",
+        )
     raise LLMError(
         f"The route points at {origin or 'no URL'}, but {where} has {name} only for "
         f"{', '.join(stored) or 'no origin'}. Nothing was sent. Add a key with "

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 
 from llmbay import Generation, Host, Secret, SettingsError
 
-from ._formats import Stored, key_for, revealed
+from ._formats import Stored, revealed
 
 T = TypeVar("T")
 WHERE = "the keyring"
@@ -121,7 +121,7 @@ class KeyringCache:
         with self._lock:
             self._questions = {n: q for n, q in self._questions.items() if not q.answer.done()}
 
-    async def find(self, name: str, origin: str | None, generation: Generation) -> str | None:
+    async def find(self, name: str, origin: str | None, generation: Generation) -> Stored | None:
         if not is_installed():
             return None
         answer, asked_at, _ = self._question(name, generation.number)
@@ -132,8 +132,7 @@ class KeyringCache:
         elif (fault := describe(answer.exception() if answer.done() else None)) != self._reported:
             self._reported = fault
             self._host.record("keyring_failed", fault, level=logging.WARNING, name=name)
-        stored = self._last_good.get((name, origin))
-        return None if stored is None else key_for(name, origin, stored, WHERE)
+        return self._last_good.get((name, origin))
 
     def _question(self, name: str, generation: int) -> _Question:
         """New settings ask again, because a key may have been stored just before them."""

@@ -78,10 +78,13 @@ class Keys:
         first = self._first_source(name)
         if first and first != ("keyring" if keyring else str(self.path)):
             notes[f"{name} is also set in {_spoken(first)}, which shadows the stored key."] = None
-        with contextlib.suppress(SettingsError):  # broken settings must not hold up a new key
+        try:
             used = sorted({route.api_key_env for route in self._routes() if route.api_key_env})
             if name not in used:
                 notes[f"No route uses {name} yet. Routes use: {', '.join(used[:10])}."] = None
+        except SettingsError as fault:  # the key is stored, and must not seem to have failed
+            held = "Running programs take no new unbound key for a route whose settings are refused"
+            notes[f"{held}. {fault}"] = None
         return [*notes]
 
     def remove(

@@ -44,8 +44,22 @@ def set_route(
     if provider and provider != heading[0]:
         raise SettingsError(f"Route {route!r} belongs to {heading[0]}. Leave out --provider.")
     url_field, name_field = (*heading, "base_url"), (*heading, "api_key_env")
+
+    def leave_no_headers(old_settings: str) -> None:
+        present = config.destination(heading)
+        if (fields := present.header_fields) and present.origin != origin:
+            raise SettingsError(
+                f"Route {route!r} has extra_headers, which may be secrets and would go to "
+                f"{origin}. Nothing was changed. Run `llmbay config unset {' '.join(fields)}`, "
+                "move the route, and then set the headers that the new endpoint needs."
+            )
+
     if key is None:
-        config.update({url_field: base_url, name_field: None}, must_go_live=True)
+        config.update(
+            {url_field: base_url, name_field: None},
+            must_go_live=True,
+            before_saving=leave_no_headers,
+        )
         return None
     secret, stem = checked_key(key), f"KEY_{re.sub('[^A-Z0-9]', '_', route.upper())[:20]}_"
     name = f"{stem}{_timestamp(0)}_{os.urandom(3).hex().upper()}"
@@ -55,6 +69,7 @@ def set_route(
             unused = (old for old in _long_replaced(stored, stem) if old not in old_settings)
             return {**dict.fromkeys(unused), name: {origin: secret}}
 
+        leave_no_headers(old_settings)
         change_keys(config.path.with_name(FILE_NAME), decide)
 
     config.update({url_field: base_url, name_field: name}, must_go_live=True, before_saving=store)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import click
 
-from llmbay_cli import echo_json, printable
+from llmbay_cli import echo_json, json_option, printable
 
 _LONGEST_KEY = 65_536
 # Left to click, a key given as a further argument would be repeated in the complaint.
@@ -71,7 +71,7 @@ def remove(name: str, for_url: str | None, keyring: bool) -> None:
 
 
 @keys.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def list_keys(as_json: bool) -> None:
     """Show the names of keys and where they come from, never their values."""
     from llmbay_credentials_local import Keys

@@ -2,5 +2,6 @@
 
 from ._config import Config
 from ._plugin import SettingsFile
+from ._source import FILE_NAME, Save
 
-__all__ = ["Config", "SettingsFile"]
+__all__ = ["FILE_NAME", "Config", "Save", "SettingsFile"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,11 @@ from llmbay_files import (
     watched_at,
 )
 
+from ._endpoints import Destination, destination, fallbacks
 from ._fields import Field, find
-from ._plugin import FILE_NAME, as_source
+from ._masking import masked
 from ._schema import json_schema
+from ._source import FILE_NAME, as_source, faults_of
 
 _Edits = dict[tuple[str, ...], Any]
 _ABSENT: Any = object()
@@ -41,6 +43,7 @@ class Config:
     """The settings file of `kernel`, checked against its plugins; by default, the installed ones.
 
     A change is live in this process's kernels when the call returns, and in others a moment later.
+    It returns a note for each route that it sends to its default endpoint.
     """
 
     def __init__(self, kernel: Kernel | AsyncKernel | None = None) -> None:
@@ -55,15 +58,18 @@ class Config:
         )
         return self._kernel.host
 
-    def get(self, field: Field = (), default: Any = None) -> Any:
-        """What the file says of a field, or all that it says. Defaults are not filled in."""
+    def get(self, field: Field = (), default: Any = None, *, mask: bool = False) -> Any:
+        """What the file says of a field, or all that it says. Defaults are not filled in.
+
+        With `mask`, `***` stands for what may be a secret.
+        """
         document = self._parse(read_text(self.path))
         path = find(field, document.data, self._host.sections).path if field else ()
         wanted = {name: v for name, v in document.data.items() if path[:1] in ((), (name,))}
         # What is invalid is not shown: it may be a key that was pasted in.
         if faults := self._faults(as_source(self.path, Document(wanted, document.lines))):
             raise SettingsError("; ".join(faults.values()))
-        value = _at(document.data, path)
+        value = _at(masked(wanted) if mask else wanted, path)
         return default if value is _ABSENT else value
 
     def faults(self) -> list[str]:
@@ -74,8 +80,8 @@ class Config:
     def schema(self) -> dict[str, Any]:
         return json_schema(self._host.sections)
 
-    def set(self, field: Field, value: Any) -> None:
-        self.update({field: value})
+    def set(self, field: Field, value: Any) -> Sequence[str]:
+        return self.update({field: value})
 
     def update(
         self,
@@ -83,11 +89,12 @@ class Config:
         *,
         must_go_live: bool = False,
         before_saving: Callable[[str], object] = lambda old_text: None,
-    ) -> None:
+    ) -> Sequence[str]:
         """Set several fields in one step. `before_saving` runs under the lock, once they pass.
 
         With `must_go_live`, an earlier fault that would hold them back refuses them too.
         """
+        notes: list[str] = []
 
         def change(text: str) -> str:
             data = self._parse(text).data
@@ -103,27 +110,34 @@ class Config:
                 touched = {field_key(FILE_NAME), *(field_key(path[0]) for path in edits)}
                 if held_back := [why for name, why in faults.items() if field_key(name) in touched]:
                     raise self._refusal("; ".join(held_back))
-            changed = self._apply(text, data, edits)
+            changed, notes[:] = self._apply(text, data, edits)
             before_saving(text)
             return changed
 
         self._save(change)
+        return notes
 
-    def unset(self, field: Field) -> bool:
-        """Remove a field, and say whether the file had it."""
-        edits: _Edits = {}
+    def unset(self, *fields: Field) -> Sequence[str]:
+        """Remove fields in one step. Each that the file does not have gets a note."""
+        notes: list[str] = []
 
         def change(text: str) -> str:
             data = self._parse(text).data
-            place = find(field, data, self._host.sections)
-            edits.clear()
-            if _at(data, place.path) is _ABSENT:
-                return text
-            edits.update(dict.fromkeys([place.path, *place.twins], REMOVE))
-            return self._apply(text, data, edits)
+            edits: _Edits = {}
+            absent = []
+            for field in fields:
+                left = edited(data, edits)
+                place = find(field, left, self._host.sections)
+                if _at(left, place.path) is _ABSENT:
+                    absent.append(f"{'.'.join(place.path)} is not in the settings file.")
+                else:
+                    edits |= dict.fromkeys([place.path, *place.twins], REMOVE)
+            changed, moved = self._apply(text, data, edits) if edits else (text, [])
+            notes[:] = *absent, *moved
+            return changed
 
         self._save(change)
-        return bool(edits)
+        return notes
 
     def route(self, name: str) -> tuple[str, ...] | None:
         """The heading under which a route's fields go, or None if there is no such route."""
@@ -138,14 +152,20 @@ class Config:
                 return further
         return None
 
+    def destination(self, heading: tuple[str, ...]) -> Destination:
+        """Where the route under that heading goes, and what the file sends there with it."""
+        written = destination(self._parse(read_text(self.path)).data, heading)
+        default = self._host.generation.routes.get(heading[-1])
+        return written._replace(origin=written.origin or (default.origin if default else None))
+
     def _save(self, change: Callable[[str], str]) -> None:
         assert self._host.generation  # started before the lock is taken, which others wait for
         rewrite(self.path, change)
         for file in watched_at(self.path):
             file.read_now()
 
-    def _apply(self, text: str, data: dict[str, Any], edits: _Edits) -> str:
-        """Faults that were there before do not stand in the way, or none could be mended."""
+    def _apply(self, text: str, data: dict[str, Any], edits: _Edits) -> tuple[str, list[str]]:
+        """The new text, and notes. Earlier faults are no obstacle, or none could be mended."""
         if after := self._faults(Source(FILE_NAME, edited(data, edits))):
             before = self._faults(Source(FILE_NAME, data))
             added = [fault for name, fault in after.items() if name not in before]
@@ -154,7 +174,8 @@ class Config:
             for path, value in edits.items():  # an earlier fault may be hiding a new one
                 if value is not REMOVE:
                     self._check_alone(path, value)
-        return edit_yaml(text, self.path, edits)
+        notes = [*fallbacks(data, edited(data, edits), self._host.sections, self.path)]
+        return edit_yaml(text, self.path, edits), notes
 
     def _check_alone(self, path: tuple[str, ...], value: Any) -> None:
         """Alone, a field lacks its neighbours, so only a fault that is blamed on it counts."""
@@ -168,10 +189,7 @@ class Config:
         return SettingsError(f"{self.path} was not changed. {fault}")
 
     def _faults(self, source: Source) -> dict[str, str]:
-        try:
-            return self._host.check(source)
-        except SettingsError as error:
-            return {FILE_NAME: str(error)}
+        return faults_of(self._host, source)
 
     def _parse(self, text: str) -> Document:
         return parse_yaml(text, self.path) or Document({}, {})

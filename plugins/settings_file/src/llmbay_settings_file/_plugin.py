@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 
-from llmbay import Host, Source, field_key, hookimpl
+from llmbay import Host, Record, Section, Source, field_key, hookimpl
 from llmbay_files import Document, Reading, WatchedFile, parse_yaml, watching
 
-FILE_NAME = "settings.yaml"
+from ._headings import Headings
+from ._source import FILE_NAME, Save, as_source
 
 
 class SettingsFile:
-    _host: Host | None = None
+    _host: Host
+
+    def __init__(self) -> None:
+        self._sections: Sequence[Section] = ()
+        self._headings = Headings()
+        self._mislaid: dict[str, str] = {}
 
     @hookimpl
     def llmbay_lifespan(self, host: Host) -> AbstractContextManager[None]:
-        if host is self._host:  # a forked child, which needs its parent's last good settings
+        if host is getattr(self, "_host", None):  # a forked child keeps the last good settings
             self._file.after_fork()
         else:
             path = host.home / FILE_NAME
-            self._host = host
+            self._host, self._save = host, Save(host, None, {})
             self._file: WatchedFile[Document] = WatchedFile(
                 path,
                 partial(parse_yaml, name=path),
-                partial(_publish, host, path),
+                self._changed,
                 too_much_lost=_loses_an_endpoint,
             )
         self._file.read_now()
@@ -35,31 +41,49 @@ class SettingsFile:
     def llmbay_reload(self) -> None:
         self._file.read_now()
 
+    @hookimpl
+    def llmbay_record(self, record: Record) -> None:
+        if record.kind == "reload":  # asked for later, they might wait for a kernel that is closing
+            self._sections = self._host.sections
+
+    def save_if_read(self) -> Save | None:
+        """The latest save, or None if it has yet to be read."""
+        return self._save if self._file.is_current() else None
+
+    async def latest_save(self) -> Save:
+        """Returns when every save made before this call is live or refused."""
+        await self._file.catch_up()
+        return self._save
+
+    def _changed(self, reading: Reading[Document]) -> None:
+        if reading.fault:
+            self._host.refuse(FILE_NAME, reading.fault)
+            self._save = Save(self._host, None, {FILE_NAME: reading.fault})
+        else:
+            self._publish(reading.value or Document({}, {}))
+
+    def _publish(self, document: Document) -> None:
+        host, path = self._host, self._file.path
+        data, mislaid = dict(document.data), {}
+        for section, heading, value, stray in self._headings.mislaid(document, self._sections):
+            data[heading] = value
+            if len(stray) == 1:
+                data.pop(stray[0], None)  # or the kernel would report the slip a second time
+            mislaid[section] = (
+                f"{path}:{document.lines[stray]}: {'.'.join(stray)}: no plugin has this, and the "
+                f"section {section} is gone; did you mean {section}? If not, write "
+                f"`{section}: {{}}` to ask for its defaults"
+            )
+        source = as_source(path, Document(data, document.lines))
+        host.publish(source)
+        for section in self._mislaid.keys() - mislaid.keys():
+            host.publish(Source(section, {}))  # which withdraws the refusal
+        for section, reason in mislaid.items():
+            host.refuse(section, reason)
+        self._mislaid, self._save = mislaid, Save(host, source, mislaid)
+
 
 def _loses_an_endpoint(before: Document, after: Document) -> bool:
     """A section without its `base_url` would send a gateway's key to the public endpoint."""
     lost = before.lines.keys() - after.lines.keys()
     return any(len(place) == 2 and field_key(place[1]) == "baseurl" for place in lost)
-
-
-def _publish(host: Host, path: Path, reading: Reading[Document]) -> None:
-    if reading.fault:
-        host.refuse(FILE_NAME, reading.fault)
-    else:
-        host.publish(as_source(path, reading.value or Document({}, {})))
-
-
-def as_source(path: Path, document: Document) -> Source:
-    lines: dict[tuple[str, ...], int] = {}
-
-    def locate(field: tuple[str | int, ...]) -> str | None:
-        """The line of the field, however it is spelt, or else of the nearest heading above it."""
-        if not lines:
-            lines.update({tuple(map(field_key, at)): line for at, line in document.lines.items()})
-        for end in range(len(field), 0, -1):
-            place = field[:end]
-            if line := document.lines.get(place) or lines.get(tuple(map(field_key, place))):
-                return f"{path}:{line}"
-        return None
-
-    return Source(FILE_NAME, document.data, locate)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import click
 
-from llmbay_cli import echo_json, printable
+from llmbay_cli import echo_json, json_option, printable
 
 if TYPE_CHECKING:
     from llmbay_settings_file import Config
@@ -23,20 +23,9 @@ def _config() -> Config:
     return Config()
 
 
-def _warn_of_other_faults(file: Config) -> None:
-    for fault in file.faults():
-        click.echo(printable(f"Saved, but this is still to be mended: {fault}"), err=True)
-
-
-def _masked(value: Any) -> Any:
-    """Without the password that a URL, such as a Redis server's, may carry."""
-    if isinstance(value, dict):
-        return {name: _masked(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item) for item in value]
-    if isinstance(value, str):
-        return re.sub(r"(?<=://)[^/]*(?=@)|(?<=[?&]password=)[^&]*", "***", value)
-    return value
+def _report(file: Config, notes: Iterable[str]) -> None:
+    for note in (*notes, *(f"This is still to be mended: {fault}" for fault in file.faults())):
+        click.echo(printable(note), err=True)
 
 
 @click.group()
@@ -46,11 +35,11 @@ def config() -> None:
 
 @config.command("get")
 @click.argument("field", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, also for text.")
+@json_option
 def get(field: str | None, as_json: bool) -> None:
-    """Print what the file says of FIELD, or all that it says."""
+    """Print what the file says of FIELD, or all that it says. Secrets appear as ***."""
     absent = object()
-    value = _masked(_config().get(field or (), absent))
+    value = _config().get(field or (), absent, mask=True)
     if value is absent:
         raise click.ClickException(f"{field} is not in the settings file.")
     if isinstance(value, str | int | float) and not (as_json or isinstance(value, bool)):
@@ -71,19 +60,16 @@ def set_(pairs: tuple[str, ...]) -> None:
     if len(pairs) % 2:
         raise click.UsageError("Give a value after each field, with a space between them.")
     file = _config()
-    file.update(dict(zip(pairs[::2], map(parse_value, pairs[1::2]), strict=True)))
-    _warn_of_other_faults(file)
+    values = map(parse_value, pairs[1::2])
+    _report(file, file.update(dict(zip(pairs[::2], values, strict=True))))
 
 
 @config.command()
-@click.argument("field")
-def unset(field: str) -> None:
-    """Remove FIELD, so that its default applies."""
+@click.argument("fields", nargs=-1, required=True, metavar="FIELD...")
+def unset(fields: tuple[str, ...]) -> None:
+    """Remove fields, all in one step, so that their defaults apply."""
     file = _config()
-    if file.unset(field):
-        _warn_of_other_faults(file)
-    else:
-        click.echo(printable(f"{field} is not in the settings file."), err=True)
+    _report(file, file.unset(*fields))
 
 
 @config.command()
