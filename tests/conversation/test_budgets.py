@@ -1,8 +1,11 @@
+import sys
+
 import pytest
 
 from llmbay import LLMError, Usage
 from llmbay_conversation import Conversation, SpendingCapReached, Totals
-from llmbay_tokens import Fitting, count
+from llmbay_testing import Answer
+from llmbay_tokens import Fitting, count, estimate
 
 PRICED = {"models": {"a": {"price": {"input": 1000, "output": 2000}}}}  # 0.1 and 0.2 cents a token
 LONG = "All work and no play. " * 100
@@ -43,8 +46,11 @@ def test_after_an_overflow_it_fits_tighter_and_tries_once_more(kernel, model, co
     assert len(model.requests) == 4
 
 
-def test_without_fitting_an_overflow_is_an_error(make_kernel, model):
-    kernel = make_kernel(scripted={"models": {"a": {"context_window": 500}}})
+@pytest.mark.parametrize("setting", [False, True])
+def test_without_fitting_an_overflow_is_an_error(make_kernel, model, setting):
+    kernel = make_kernel(
+        scripted={"models": {"a": {"context_window": 500}}}, tokens={"fit": setting}
+    )
     model.fails("context_overflow")
     with pytest.raises(LLMError, match="scripted failure"):
         Conversation(kernel, fit=False).run([LONG, LONG, LONG])
@@ -138,3 +144,44 @@ def test_attempts_whose_answers_were_not_used_count_in_the_totals_and_the_cap(ma
     assert Conversation(kernel, "job").totals == Totals(1, Usage(300, 300), pytest.approx(0.9))
     with pytest.raises(SpendingCapReached, match=r"spent \$0.9 of"):
         chat.run()
+
+
+def test_a_fitted_conversation_replays_from_the_cache(make_kernel, model):
+    model.responds(lambda request: Answer(["Noted."], usage=Usage(estimate(request) * 3 // 2, 1)))
+    small = {"models": {"a": {"context_window": 5000}}}
+    for mode in ("record", "replay"):
+        chat = Conversation(make_kernel(scripted=small, cache={"mode": mode}))
+        replies = [chat.run(f"{number} {LONG}") for number in range(6)]
+    assert (replies[-1].records[0].kind, len(model.requests)) == ("fit", 6)
+
+
+@pytest.mark.parametrize("earlier", [[], ["Hello"]], ids=["first", "later"])
+def test_a_prompt_that_is_too_big_gives_way_to_the_next(make_kernel, model, earlier):
+    kernel = make_kernel(scripted={"models": {"a": {"context_window": 500}}})
+    chat = Conversation(kernel, "job")
+    for prompt in earlier:
+        chat.run(prompt)
+    with pytest.raises(LLMError, match="a new one will take its place"):
+        chat.run(LONG)
+    Conversation(kernel, "job").run("Shorter")
+    assert [m.text for m in model.requests[-1].messages[::2]] == [*earlier, "Shorter"]
+
+
+def test_a_prompt_that_was_too_big_stays_once_another_model_has_taken_it(make_kernel, model):
+    chat = Conversation(make_kernel(scripted={"models": {"a": {"context_window": 500}}}))
+    with pytest.raises(LLMError, match="has room for"):
+        chat.run(LONG)
+    chat.select("scripted/large")
+    chat.run()
+    chat.run("More")
+    assert [m.text for m in chat.messages[::2]] == [LONG, "More"]
+
+
+def test_list_prices_are_loaded_only_when_a_cost_is_read(make_kernel, model, monkeypatch):
+    kernel = make_kernel(scripted={"base_url": "https://api.openai.com/v1"})  # never contacted
+    model.answers("Hello.", usage=Usage(1000, 100))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "genai_prices", None)
+        Conversation(kernel, "job", model="scripted/gpt-4o").run("Hi")
+    moved = Conversation(make_kernel(), "job")
+    assert moved.totals.cost == moved.journal()[-1]["cost"] == pytest.approx(0.0035)

@@ -43,6 +43,27 @@ def test_a_named_chat_resumes_with_its_model_and_system_prompt(server):
     assert server.requests[-1].body["model"] == "b"
 
 
+def test_with_no_model_set_the_chat_chooses_as_ask_does(scripted_server, llmbay_home, monkeypatch):
+    settings = {"deepseek": {"base_url": scripted_server.url, "api_key_env": "CHAT_KEY"}}
+    (llmbay_home / "settings.yaml").write_text(json.dumps(settings))
+    monkeypatch.setenv("CHAT_KEY", "test-key")
+    result = llmbay("chat", typed="Hi\n")
+    assert "so using deepseek/" in result.stderr
+    assert (result.exit_code, len(scripted_server.requests)) == (0, 1)
+
+
+@pytest.mark.parametrize("cap", ["-1", "nan"])
+def test_an_impossible_cap_is_refused_by_name(server, cap):
+    assert "--max-cost: expected dollars from 0 up" in llmbay("chat", "--max-cost", cap).stderr
+
+
+def test_log_shows_each_routing_choice_once(server, llmbay_home):
+    file, tasks = llmbay_home / "settings.yaml", {"talk": {"models": "r/a"}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"router": {"tasks": tasks}}))
+    llmbay("chat", "talk", "-m", "task/talk", typed="Hi\n")
+    assert llmbay("log", "talk").stdout.count("task/talk goes to r/a") == 1
+
+
 def test_a_piped_file_may_come_from_windows(server):
     llmbay("chat", typed="/model r/b\r\nCafé?\r\n".encode("utf-8-sig"))
     assert (sent(server), server.requests[0].body["model"]) == (["Café?"], "b")

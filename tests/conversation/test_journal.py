@@ -136,7 +136,9 @@ FORMAT_1 = """
 {"kind":"select","model":"scripted/b","reasoning_effort":null}
 {"kind":"prompt","turn":1,"messages":[{"role":"user","blocks":[{"type":"text","text":"Go"}]}]}
 {"kind":"step","step":1,"model":"scripted/b","params":{},"reserved":0.0}
-{"kind":"reply","step":1,"cost":0.5,"reply":{"model":"scripted/b","finish_reason":"tool_calls",\
+{"kind":"reply","step":1,"charges":[{"spent":{"model":"scripted/b","usage":null},\
+"time":"2026-01-01T00:00:00Z","dollars":0.5}],\
+"reply":{"model":"scripted/b","finish_reason":"tool_calls",\
 "message":{"role":"assistant","blocks":[{"type":"tool_call","id":"c","name":"look"}]}}}
 {"kind":"tool_start","step":1,"position":0,"name":"look","idempotency_key":"k"}
 {"kind":"tool_result","step":1,"position":0,"name":"look",\

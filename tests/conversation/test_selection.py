@@ -128,3 +128,23 @@ def test_a_task_can_be_selected_and_its_routing_is_in_the_journal(make_kernel, m
     assert chat.run("Hi").model == "scripted/c"
     routes = [record["data"]["model"] for record in chat.journal()[-1]["reply"]["records"]]
     assert routes == ["scripted/b", "scripted/c"]
+
+
+def test_the_routing_of_a_step_that_failed_is_in_the_journal(make_kernel, model):
+    kernel = make_kernel(router={"tasks": {"talk": {"models": ["scripted/b", "scripted/c"]}}})
+    model.fails("quota")
+    chat = Conversation(kernel, "job", model="task/talk")
+    with pytest.raises(LLMError, match="scripted failure"):
+        chat.run("Hi")
+    routes = [e["choice"]["data"]["model"] for e in chat.journal() if e["kind"] == "route"]
+    assert routes == ["scripted/b", "scripted/c"]
+
+
+def test_an_effort_is_resumed_with_its_own_model_only(kernel, model):
+    Conversation(kernel, "job", reasoning_effort="high")
+    Conversation(kernel, "job").run("One")
+    set_model(kernel, "scripted/b")
+    Conversation(kernel, "job").run("Two")
+    Conversation(kernel, "job").select("scripted/c", reasoning_effort="low")
+    Conversation(kernel, "job", model="scripted/c").run("Three")
+    assert asked(model) == [("scripted/a", "high"), ("scripted/b", None), ("scripted/c", "low")]

@@ -251,6 +251,22 @@ def test_a_forced_tool_choice_holds_for_the_first_step_only(kernel, model):
     assert sent == [{"temperature": 0, "tool_choice": "add"}, {"temperature": 0}]
 
 
+def test_a_tool_choice_forced_by_the_settings_holds_for_the_first_step_only(make_kernel, model):
+    model.answers(calls=[ADD]).answers("Done.")
+    Conversation(make_kernel(scripted={"tool_choice": "required"}), tools=[add]).run("Go")
+    assert [request.params.tool_choice for request in model.requests] == ["required", "auto"]
+
+
+def test_a_tool_choice_is_not_forced_again_when_a_turn_is_carried_on(kernel, model):
+    model.answers(calls=[ADD]).answers("Done.")
+    chat = Conversation(kernel, tools=[add], tool_choice="add", max_steps=1)
+    with pytest.raises(StepLimitReached):
+        chat.run("Go")
+    chat.run()
+    chat.run("Again")
+    assert [request.params.tool_choice for request in model.requests] == ["add", None, "add"]
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "words"),
     [

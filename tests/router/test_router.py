@@ -264,7 +264,7 @@ def test_explain_shows_the_choice_without_calling(settings_for, llmbay_home, fir
         "no        first/a lacks images",
     ]
     assert json.loads(run("--json").output)["chosen"] == "first/a"
-    assert run("--effort", "max").exit_code == 1
+    assert run("--reasoning-effort", "max").exit_code == 1
     assert first.requests == second.requests == []
 
 
@@ -289,3 +289,10 @@ def test_a_task_is_counted_at_its_highest_and_fitted_to_its_tightest(kernel_for)
     for counting in (count, count_text):
         low, high = (counting(kernel, LONG, model=model).tokens for model in models[1:])
         assert low < high == counting(kernel, LONG).tokens
+
+
+def test_only_a_known_window_is_said_to_cut_the_history(kernel_for):
+    kernel = kernel_for({}, ABLE | {"context_window": 2000})
+    unknown, small = explain(kernel, ["Hi", LONG, "And?"], context=[Fitting()])
+    assert str(unknown).endswith("(not known), so the history may overflow")
+    assert str(small).endswith("so the history would be cut")

@@ -1,7 +1,8 @@
 import pydantic
 import pytest
 
-from llmbay import AsyncKernel, Kernel, LLMError, Restart, TextDelta, Usage
+from llmbay import AsyncKernel, Kernel, LLMError, Message, Restart, TextDelta, Usage
+from llmbay_tokens import Fitting
 
 GOOD, BAD = '{"name": "Lima", "people": 10}', '{"name": "Lima", "people": "many"}'
 
@@ -104,3 +105,13 @@ def test_a_replayed_repair_is_a_replay(make_kernel, scripted_model):
         first, second = (kernel.complete("City?", output=City) for _ in range(2))
     assert (first.cached, second.cached, second.spent) == (False, True, ())
     assert second.usage == first.usage
+
+
+@pytest.mark.parametrize("earlier", [[], ["Let us talk of Peru.", Message.assistant("Gladly.")]])
+def test_a_fitted_repair_keeps_the_question(make_kernel, scripted_model, earlier):
+    question = "Largest city in Peru? " + "Think hard. " * 150
+    scripted_model.answers("Well, " * 200, usage=None).answers(GOOD)
+    make_kernel().complete([*earlier, question], output=City, context=[Fitting(budget=900)])
+    *_, asked, answer, complaint = scripted_model.requests[1].messages
+    assert (asked.text, answer.role) == (question, "assistant")
+    assert complaint.text.endswith("the whole corrected JSON.")

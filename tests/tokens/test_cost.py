@@ -31,6 +31,8 @@ def test_list_prices_apply_only_where_the_vendor_bills():
     assert cost(kernel, reply("second/alias", usage, served_model="gpt-4o")) == listed
     assert cost(kernel, reply("own/gpt-4o", usage)) is None
     assert cost(kernel, reply("openai/unheard-of", usage)) is None
+    moved = Kernel({"openai": {"base_url": "https://llm.example.com/v1"}})
+    assert cost(moved, reply("openai/gpt-4o", usage)) is None
 
 
 def test_no_usage_is_unknown_and_a_replay_is_free(kernel_with):

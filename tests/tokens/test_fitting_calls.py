@@ -100,3 +100,21 @@ def test_a_broken_tokenizer_does_not_stop_a_call(kernel_with, records, chat):
     kernel = kernel_with(context_window=1000, tokenizer="./absent")
     assert kernel.complete(chat(50), context=[Fitting()]).records
     assert "cannot be used" in records.of("tokenizer")[0].message
+
+
+@pytest.mark.parametrize("finish", ["refusal", "content_filter", "length"])
+def test_a_summary_that_is_not_whole_is_not_used(kernel_with, scripted_model, chat, finish):
+    kernel = kernel_with(tokens={"fit": "summarize"}, context_window=3000)
+    scripted_model.answers("I will not", finish=finish).answers("Ok", usage=None)
+    for _ in range(2):
+        assert kernel.complete(chat(18)).records[0].data["cuts"][0][0] == "dropped"
+        assert "I will not" not in scripted_model.requests[-1].messages[2].text
+    assert len(scripted_model.requests) == 3
+
+
+def test_a_summary_that_could_not_be_extended_says_so(kernel_with, scripted_model, chat):
+    kernel = kernel_with(tokens={"fit": "summarize"}, context_window=3000)
+    scripted_model.answers("Cusco it is.").answers("No.", finish="refusal", usage=None)
+    kernel.complete(chat(40))
+    mark = scripted_model.requests[-1].messages[2].text
+    assert mark.endswith("Cusco it is.\n[What came after this could not be summarised.]")

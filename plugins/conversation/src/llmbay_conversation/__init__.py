@@ -3,8 +3,8 @@
 from ._conversation import AsyncConversation, Conversation, conversation_names
 from ._errors import ConversationBusy, JournalError, SpendingCapReached, StepLimitReached
 from ._events import StepFinished, StepStarted, ToolFinished, ToolStarted
-from ._history import Totals
 from ._toolbox import idempotent
+from ._totals import Totals
 from ._turn import AsyncTurn, Turn
 
 __all__ = [

@@ -10,13 +10,14 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from llmbay import AsyncKernel, Input, Kernel, LLMError, Message, Reply, Request, ToolLike
+from llmbay_tokens import total_cost
 
-from ._entries import Selected, Undone, encode
-from ._history import Totals
+from ._entries import Entry, Failed, Replied, Selected, Undone, encode
 from ._journal import Journal
 from ._journal_file import FileJournal, names_in
 from ._loop import Loop, System
 from ._toolbox import Approve, Toolbox
+from ._totals import Totals
 from ._turn import AsyncTurn, Turn
 
 K = TypeVar("K", Kernel, AsyncKernel)
@@ -54,22 +55,24 @@ class _BaseConversation(Generic[K]):
                 "The first argument is a Kernel for Conversation, and an AsyncKernel (or "
                 "kernel.aio) for AsyncConversation."
             )
-        if max_steps < 1 or not 0 <= (max_cost or 0) < math.inf:
-            raise LLMError(
-                "max_steps must be at least 1, and max_cost a number of dollars from 0 up.",
-                code="invalid_request",
-            )
+        if max_steps < 1:
+            raise LLMError(f"max_steps must be at least 1, not {max_steps}.", "invalid_request")
+        if not 0 <= (max_cost or 0) < math.inf:
+            message = f"max_cost must be a number of dollars from 0 up, not {max_cost}."
+            raise LLMError(message, code="invalid_request")
         self.name, self._options = name, options
         self._kernel: K = kernel
         self._journal = Journal() if name is None else FileJournal(kernel.host.home, name)
         toolbox = Toolbox(self._journal, tools, approve)
         aio = kernel.aio if isinstance(kernel, Kernel) else kernel
         self._loop = Loop(aio, self._journal, toolbox, system, max_steps, max_cost, fit)
-        if model is None and reasoning_effort:
-            self._loop.efforts[self.model] = reasoning_effort
-        elif model is not None:
-            selected = self._selected(model, reasoning_effort)
-            if selected != self._journal.history.selected:
+        if model is not None or reasoning_effort:
+            stored = self._journal.history.selected
+            kept = stored.reasoning_effort if stored.effort_for == model else None
+            selected = self._selected(
+                stored.model if model is None else model, reasoning_effort or kept
+            )
+            if selected != stored:
                 # Locked, so that merely opening it never redirects another process's turn.
                 with self._journal.driving():
                     self._journal.append(selected)
@@ -79,20 +82,16 @@ class _BaseConversation(Generic[K]):
 
         Any thread may call this at any time. The earlier effort does not carry over.
         """
-        selected = self._selected(model, reasoning_effort)
-        with self._journal.current():
-            self._journal.append(selected)
-            self._loop.efforts.clear()
+        self._journal.append(self._selected(model, reasoning_effort))
 
     def _selected(self, model: str | None, effort: str | None) -> Selected:
-        if model is not None:
-            generation = self._kernel.host.generation
-            if generation.behind(model) == (model,):
-                generation.route(model)  # raises for a misspelt name
-            Request.build("?", model, reasoning_effort=effort)
-        elif effort is not None:
-            raise LLMError("An effort belongs to one model. Name the model.", "invalid_request")
-        return Selected(model, effort)
+        generation = self._kernel.host.generation
+        if model is not None and generation.behind(model) == (model,):
+            generation.route(model)  # raises for a misspelt name
+        if effort is None:
+            return Selected(model, None)
+        checked = Request.build("?", model or generation.model, reasoning_effort=effort)
+        return Selected(model, effort, checked.model)
 
     def undo(self) -> None:
         """Take the latest turn out of the history. What its tools did stays done."""
@@ -121,15 +120,11 @@ class _BaseConversation(Generic[K]):
     @property
     def totals(self) -> Totals:
         with self._journal.current() as history:
-            return history.totals
+            return history.bill.totals()
 
     def journal(self) -> list[dict[str, Any]]:
         """Every entry, oldest first, as JSON data with its `time` and `kind`."""
-        return [
-            {"time": datetime.fromtimestamp(at, UTC).isoformat()}
-            | msgspec.json.decode(encode(entry))
-            for at, entry in self._journal.entries()
-        ]
+        return [_as_data(at, entry) for at, entry in self._journal.entries()]
 
     def _turn(self, prompt: Input | None, restart: bool, options: dict[str, Any]) -> AsyncTurn:
         if fixed := sorted(options.keys() & {"model", "system", "tools"}):
@@ -169,6 +164,14 @@ class Conversation(_BaseConversation[Kernel]):
 
     def stream(self, prompt: Input | None = None, *, restart: bool = False, **options: Any) -> Turn:
         return Turn(self._kernel, self._turn(prompt, restart, options), restart)
+
+
+def _as_data(at: float, entry: Entry) -> dict[str, Any]:
+    data: dict[str, Any] = {"time": datetime.fromtimestamp(at, UTC).isoformat()}
+    data |= msgspec.json.decode(encode(entry))
+    if isinstance(entry, (Replied, Failed)):
+        data["cost"] = total_cost(entry.charges)
+    return data
 
 
 async def _finish(turn: AsyncTurn) -> Reply:

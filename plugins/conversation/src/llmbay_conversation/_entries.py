@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Message, Reply, Spent, ToolResult
+from llmbay import Message, Record, Reply, ToolResult
 from llmbay_llm_retry import Retried
+from llmbay_tokens import Charge
 
 FORMAT = 1
 
@@ -19,6 +20,8 @@ class _Entry(msgspec.Struct, frozen=True, tag_field="kind"):
 class Selected(_Entry, frozen=True, tag="select"):
     model: str | None
     reasoning_effort: str | None
+    effort_for: str | None = None
+    """The model that the effort belongs to, which without `model` is the setting's of the time."""
 
 
 class SystemSet(_Entry, frozen=True, tag="system"):
@@ -42,6 +45,11 @@ class Asked(_Entry, frozen=True, tag="step"):
     """What counts against a spending cap until the step ends, and for good if it never does."""
 
 
+class Routed(_Entry, frozen=True, tag="route"):
+    step: int
+    choice: Record
+
+
 class RetrySpent(_Entry, frozen=True, tag="retry"):
     turn: int
     step: int
@@ -51,7 +59,7 @@ class RetrySpent(_Entry, frozen=True, tag="retry"):
 class Replied(_Entry, frozen=True, tag="reply"):
     step: int
     reply: Reply
-    cost: float | None
+    charges: tuple[Charge, ...]
 
 
 class Failed(_Entry, frozen=True, tag="failure"):
@@ -61,9 +69,8 @@ class Failed(_Entry, frozen=True, tag="failure"):
     code: str
     message: str
     partial: Message | None = None
-    spent: tuple[Spent, ...] = ()
-    """The attempts that a server finished, and so has charged `cost` for."""
-    cost: float | None = 0
+    charges: tuple[Charge, ...] = ()
+    """The attempts that a server finished all the same."""
     reserved: float = 0
     """Under a spending cap, the estimated cost of a request that broke off."""
 
@@ -88,6 +95,7 @@ Entry = (
     | Prompted
     | Undone
     | Asked
+    | Routed
     | RetrySpent
     | Replied
     | Failed

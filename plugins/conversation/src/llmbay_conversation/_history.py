@@ -8,9 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
-
-from llmbay import Message, Reply, Spent, ToolCall, ToolResult, Usage
+from llmbay import Message, Reply, ToolCall, ToolResult
 from llmbay_llm_retry import Retried
 
 from ._entries import (
@@ -26,17 +24,10 @@ from ._entries import (
     SystemSet,
     Undone,
 )
+from ._totals import Bill
 
 _CUT_MARK = "\n[This answer was interrupted here.]"
-
-
-class Totals(msgspec.Struct, frozen=True):
-    """Sums over the attempts that a server finished. One unknown term makes its sum None."""
-
-    steps: int = 0
-    usage: Usage | None = Usage(0, 0)
-    cost: float | None = 0.0
-    """In US dollars."""
+_TOO_BIG = ("context_overflow", "too_large")
 
 
 @dataclass
@@ -58,6 +49,8 @@ class _BeforeTurn(NamedTuple):
     sent: int
     answer: Reply | None
     cut: Message | None
+    replied: bool
+    too_big: bool
 
 
 class History:
@@ -71,9 +64,13 @@ class History:
         self.open_calls: OpenCalls | None = None
         self.answer: Reply | None = None
         """The reply that finished the latest turn."""
+        self.replied = False
+        """The latest turn has had a reply, if only one that calls tools."""
+        self.too_big = False
+        """The latest prompt has had no reply, and was last refused for its size."""
         self.retries: dict[str, Retried] = {}
         """The budgets of the step that comes next."""
-        self.totals = Totals()
+        self.bill = Bill()
         self.reserved = 0.0
         """The estimated cost of the requests that never reported their own."""
         self._in_flight = 0.0
@@ -83,7 +80,7 @@ class History:
     @property
     def step(self) -> int:
         """The step that comes next. It keeps its number until it has a reply."""
-        return self.totals.steps + 1
+        return self.bill.steps + 1
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -105,7 +102,9 @@ class History:
             case SystemSet():
                 self.system = Message.system(entry.text) if entry.text else None
             case Undone():
-                messages, sent, self.answer, self._cut = self._turns.pop()
+                messages, sent, self.answer, self._cut, self.replied, self.too_big = (
+                    self._turns.pop()
+                )
                 del self.messages[messages:], self.sent[sent:]
                 self.turn, self.open_calls, self.retries = len(self._turns), None, {}
 
@@ -114,19 +113,29 @@ class History:
         self.sent += messages
 
     def _prompted(self, entry: Prompted) -> None:
-        self._turns.append(_BeforeTurn(len(self.messages), len(self.sent), self.answer, self._cut))
+        self._turns.append(
+            _BeforeTurn(
+                len(self.messages),
+                len(self.sent),
+                self.answer,
+                self._cut,
+                self.replied,
+                self.too_big,
+            )
+        )
         # Interrupted text reaches the model only with a new prompt, which may refer to it. A step
         # that is merely taken again must give a whole answer, and not the rest of one.
         if self._cut:
             self.sent.append(Message.assistant(self._cut.text + _CUT_MARK))
         self._add(entry.messages)
         self.turn, self.answer, self._cut, self.retries = entry.turn, None, None, {}
+        self.replied = self.too_big = False
 
     def _replied(self, entry: Replied) -> None:
         self._release()
-        self._bill(1, entry.reply.spent, entry.cost)
+        self.bill.add(entry.charges, steps=1)
         self._add([entry.reply.message])
-        self._cut, self.retries = None, {}
+        self._cut, self.retries, self.replied, self.too_big = None, {}, True, False
         if calls := entry.reply.tool_calls:
             self.open_calls = OpenCalls(entry.step, calls)
         else:
@@ -135,7 +144,8 @@ class History:
     def _failed(self, entry: Failed) -> None:
         self._release()
         self.reserved += entry.reserved
-        self._bill(0, entry.spent, entry.cost)
+        self.bill.add(entry.charges, steps=0)
+        self.too_big = entry.code in _TOO_BIG and not (self.replied or entry.partial)
         if entry.partial:
             self.messages.append(entry.partial)
             self._cut = entry.partial if entry.partial.text else self._cut
@@ -156,13 +166,3 @@ class History:
     def _release(self) -> None:
         self.reserved -= self._in_flight
         self._in_flight = 0
-
-    def _bill(self, steps: int, spent: tuple[Spent, ...], cost: float | None) -> None:
-        before, usage = self.totals, self.totals.usage
-        for attempt in spent:
-            usage = usage and attempt.usage and usage + attempt.usage
-        self.totals = Totals(
-            before.steps + steps,
-            usage,
-            None if before.cost is None or cost is None else before.cost + cost,
-        )

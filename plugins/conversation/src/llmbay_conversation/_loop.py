@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llmbay import (
@@ -21,9 +21,9 @@ from llmbay import (
     to_messages,
     valid_unicode,
 )
-from llmbay_tokens import Fitting
+from llmbay_tokens import Fitting, Unfitted
 
-from ._entries import Prompted, SystemSet
+from ._entries import Prompted, SystemSet, Undone
 from ._errors import StepLimitReached
 from ._events import StepFinished, StepStarted
 from ._journal import Journal
@@ -34,6 +34,7 @@ System = str | Callable[[str], str | Awaitable[str]]
 
 _MOST_REPEATS = 3  # steps in a row in which every call has the same fault
 _TIGHTER = 0.7
+_REPLACEABLE = "This prompt can be tried again, and a new one will take its place."
 
 
 @dataclass
@@ -45,14 +46,13 @@ class Loop:
     max_steps: int
     max_cost: float | None
     fit: bool
-    efforts: dict[str | None, str] = field(default_factory=dict)
-    """An effort that came without a model, kept for the model that was current then."""
 
     def selection(self) -> tuple[str | None, str | None]:
         """The model and the effort that the next step would take."""
         with self.journal.current() as history:
-            model = history.selected.model or self.kernel.host.generation.model
-            return model, self.efforts.get(model) or history.selected.reasoning_effort
+            selected = history.selected
+            model = selected.model or self.kernel.host.generation.model
+            return model, selected.reasoning_effort if selected.effort_for == model else None
 
     async def turn(
         self, prompt: Input | None, options: dict[str, Any], restart: bool
@@ -75,22 +75,36 @@ class Loop:
                     self._check_progress(replies)
                     model, effort = self.selection()
                     pinned = {"model": model, "reasoning_effort": effort_given.get(model) or effort}
+                    if history.replied:
+                        pinned["tool_choice"] = self._unforced(model, options.get("tool_choice"))
                     events = self._step(options | pinned, restart)
                 async with aclosing(events):
                     async for event in events:
                         if type(event) is StepFinished:
                             replies.append(event.reply)
                         yield event
-                if replies and options.get("tool_choice") != "none":
-                    options.pop("tool_choice", None)  # a model that must call can never finish
             answer = replies[-1] if replies else history.answer
         # A stored answer has its text but not its output, which may be of any type.
         yield Done(wanted.check(answer) if wanted and not replies else answer)
 
     def _begin(self, messages: list[Message]) -> None:
         with self.journal.current() as history:
+            if history.too_big:  # it would be sent again with every prompt, and sink them all
+                self.journal.append(Undone(history.turn))
             overtaken = given_up(history.open_calls) if history.open_calls else []
             self.journal.append(*overtaken, Prompted(history.turn + 1, messages))
+
+    def _unforced(self, selected: str | None, choice: Any) -> str | None:
+        """The `tool_choice` after a turn's first step: a model that must call can never finish."""
+        if choice in ("auto", "none"):
+            return str(choice)
+        generation = self.kernel.host.generation
+        for model in generation.behind(selected or ""):
+            route_name, _, model_id = model.partition("/")
+            route = generation.routes.get(route_name)
+            if route and route.params(model_id).tool_choice not in (None, "auto", "none"):
+                return "auto"  # only to outrank the settings, since some models refuse it
+        return None
 
     def _check_progress(self, replies: list[Reply]) -> None:
         if len(replies) >= self.max_steps:
@@ -128,15 +142,21 @@ class Loop:
                 return
             except LLMError as error:
                 if error.code != "context_overflow" or step.written:
+                    self._say_if_replaceable(error)
                     raise
                 overflow = overflow or error  # the first speaks of the real window
         assert overflow
+        self._say_if_replaceable(overflow)
         raise overflow
 
-    def _fittings(self, context: list[object]) -> list[list[Fitting]]:
+    def _say_if_replaceable(self, error: LLMError) -> None:
+        if self.journal.history.too_big:
+            error.args = (f"{error} {_REPLACEABLE}",)
+
+    def _fittings(self, context: list[object]) -> list[list[object]]:
         """What each try at a step adds to its context."""
         if not self.fit:
-            return [[]]
+            return [[Unfitted()]]
         settings = self.kernel.host.generation.section("tokens")
         usual = Fitting(summarize=bool(settings and settings.fit == "summarize"))
         fitting = next((item for item in reversed(context) if isinstance(item, Fitting)), usual)

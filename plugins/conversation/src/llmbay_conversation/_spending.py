@@ -6,17 +6,19 @@ from llmbay import AsyncKernel, Message, Request, Spent, Usage
 from llmbay_tokens import cost, estimate
 
 from ._errors import SpendingCapReached
-from ._history import History
+from ._journal import Journal
 
 
-def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float) -> float:
+def reserve(kernel: AsyncKernel, journal: Journal, request: Request, cap: float) -> float:
     """The estimated cost of sending `request`. Raises unless the cap has room for it."""
-    if history.totals.cost is None:
+    with journal.current() as history:
+        billed = history.bill.totals().cost
+    if billed is None:
         raise _stop(
             "max_cost cannot be kept, because a reply in this conversation came without usage or "
             "from a model without a price. Go on without max_cost, or start a new conversation."
         )
-    spent = history.totals.cost + history.reserved
+    spent = billed + history.reserved
     needed = _dearest(kernel, request.model, estimate(request), 0)
     if spent + needed > cap:
         raise _stop(

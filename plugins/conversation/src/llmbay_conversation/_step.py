@@ -25,9 +25,10 @@ from llmbay import (
     valid_unicode,
 )
 from llmbay_llm_retry import Ledger, Retried
-from llmbay_tokens import cost
+from llmbay_llm_router import OnRoute
+from llmbay_tokens import charges
 
-from ._entries import Asked, Failed, Replied, RetrySpent
+from ._entries import Asked, Failed, Replied, RetrySpent, Routed
 from ._events import StepFinished
 from ._journal import Journal
 from ._spending import cost_of_writing, reserve
@@ -53,8 +54,9 @@ class Step:
     ) -> None:
         self._kernel, self._journal, self._max_cost = kernel, journal, max_cost
         history = journal.history
+        on_route = OnRoute(lambda choice: journal.append(Routed(history.step, choice)))
         self._options: dict[str, Any] = options | {
-            "context": [*options["context"], _JournalLedger(journal)]
+            "context": [*options["context"], _JournalLedger(journal), on_route]
         }
         messages = (history.system, *history.sent) if history.system else tuple(history.sent)
         self._request = Request.build(messages[-1], **self._options).replace(messages=messages)
@@ -81,7 +83,9 @@ class Step:
                         continue
                     yield event
             _refuse_unfinished(reply := stream.reply)
-            replied = Replied(self._number, reply.replace(output=None), cost(self._kernel, reply))
+            replied = Replied(
+                self._number, reply.replace(output=None), charges(self._kernel, reply)
+            )
         except BaseException as error:
             self._journal.append(self._failure(error, stream.partial))
             raise
@@ -91,7 +95,7 @@ class Step:
     def _begin_attempt(self) -> None:
         request = self._request
         if self._max_cost is not None:
-            self._reserved = reserve(self._kernel, self._journal.history, request, self._max_cost)
+            self._reserved = reserve(self._kernel, self._journal, request, self._max_cost)
         params = request.params.shown()
         self._journal.append(Asked(self._number, request.model, params, self._reserved))
 
@@ -110,7 +114,7 @@ class Step:
         broke_off = (interrupted or self.written) and not getattr(error, "reply", None)
         lost = self._unreported_cost() if broke_off else 0
         if isinstance(error, LLMError) and error.spent:
-            return replace(failed, spent=error.spent, cost=cost(self._kernel, error), reserved=lost)
+            return replace(failed, charges=charges(self._kernel, error), reserved=lost)
         return replace(failed, reserved=lost + self._rejected)
 
     def _unreported_cost(self) -> float:

@@ -2,31 +2,53 @@
 
 from __future__ import annotations
 
+import math
+
 import click
 
-from llmbay_cli import echo_json, printable
+from llmbay_cli import choose_model, echo_json, json_option, printable
 
 
 @click.command()
 @click.argument("name", required=False)
 @click.option("-m", "--model", metavar="ROUTE/ID", help="The model; by default, the last one.")
 @click.option("-s", "--system", metavar="TEXT", help="The system prompt; by default, the last one.")
+@click.option("--reasoning-effort", metavar="LEVEL", help="From none and minimal up to max.")
 @click.option("--max-cost", type=float, metavar="DOLLARS", help="Stop before spending more.")
-def chat(name: str | None, model: str | None, system: str | None, max_cost: float | None) -> None:
+def chat(
+    name: str | None,
+    model: str | None,
+    system: str | None,
+    reasoning_effort: str | None,
+    max_cost: float | None,
+) -> None:
     """Chat in the terminal. With a NAME, the conversation is saved and resumed."""
     from llmbay import Kernel
     from llmbay_conversation import Conversation
 
     from ._chat import Chat
 
+    if not 0 <= (max_cost or 0) < math.inf:
+        raise click.BadParameter(
+            "expected dollars from 0 up, such as 0.5.", param_hint="--max-cost"
+        )
     with Kernel() as kernel:
-        conversation = Conversation(kernel, name, model=model, system=system, max_cost=max_cost)
+        if model is not None or Conversation(kernel, name).model is None:
+            model = choose_model(kernel, model)
+        conversation = Conversation(
+            kernel,
+            name,
+            model=model,
+            system=system,
+            reasoning_effort=reasoning_effort,
+            max_cost=max_cost,
+        )
         Chat(conversation).run()
 
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def log(name: str | None, as_json: bool) -> None:
     """Show the journal of conversation NAME, or list the conversations."""
     from llmbay import Kernel

@@ -61,8 +61,7 @@ class Chat:
     def _greet(self) -> None:
         conversation = self._conversation
         where = f"Saved as {conversation.name!r}" if conversation.name else "Not saved"
-        model = conversation.model or "No model yet: choose one with /model ROUTE/ID"
-        self._note(f"{model}. {where}. /help lists the commands.")
+        self._note(f"{conversation.model}. {where}. /help lists the commands.")
         if messages := conversation.messages:
             self._note(f"Resuming after {len(messages)} messages. The last ones:")
             for message in messages[-2:]:

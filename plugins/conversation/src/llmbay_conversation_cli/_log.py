@@ -34,6 +34,8 @@ def _details(entry: dict[str, Any]) -> list[str]:
             return [f"turn {turn}"]
         case {"kind": "step", "step": step, "model": model}:
             return [f"{step}: {model}"]
+        case {"kind": "route", "choice": choice}:
+            return [choice["message"]]
         case {"kind": "retry", "retry": retry}:
             return [f"{retry['number']} after {retry['code']}: {retry['message']}"]
         case {"kind": "reply", "reply": reply, "cost": cost}:
@@ -45,7 +47,8 @@ def _details(entry: dict[str, Any]) -> list[str]:
                 _tokens(usage["input_tokens"], usage["output_tokens"]) if usage else "no usage",
                 _cost(cost),
             ]
-            records = (f"[{record['kind']}] {record['message']}" for record in reply["records"])
+            unlisted = (record for record in reply["records"] if record["kind"] != "route")
+            records = (f"[{record['kind']}] {record['message']}" for record in unlisted)
             return [", ".join(facts), *records, *map(_block, reply["message"]["blocks"])]
         case {"kind": "failure", "code": code, "message": message, "partial": partial}:
             blocks = partial["blocks"] if partial else []

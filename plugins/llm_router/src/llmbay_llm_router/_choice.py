@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from llmbay import AsyncKernel, Host, Input, Kernel, LLMError, Options, Request, Route, lacking
-from llmbay_tokens import Fitting, count, estimate, input_room
+from llmbay_tokens import count, estimate, fitting_for, input_room
 
 from ._settings import PREFIX, Task
 
@@ -19,13 +19,18 @@ class Candidate:
     model: str
     lacks: tuple[str, ...]
     usable: bool
-    """It lacks nothing, or only the room that fitting will make."""
+    """It lacks nothing, or only room for a call that is fitted."""
+    window_known: bool = True
 
     def __str__(self) -> str:
         if not self.lacks:
             return f"{self.model} has what is needed"
-        remedy = ", so the history would be cut" if self.usable else ""
-        return f"{self.model} lacks {', '.join(self.lacks)}{remedy}"
+        lacking = f"{self.model} lacks {', '.join(self.lacks)}"
+        if not self.usable:
+            return lacking
+        return (
+            f"{lacking}, so the history {'would be cut' if self.window_known else 'may overflow'}"
+        )
 
 
 class NeedsCounting(Exception):
@@ -47,8 +52,7 @@ def in_order_of_trying(candidates: list[Candidate]) -> list[Candidate]:
 def judge(host: Host, request: Request, *, may_block: bool) -> list[Candidate]:
     """In the order of the task's list."""
     generation, task = host.generation, _task(host, request.model)
-    tokens = generation.section("tokens")
-    will_fit = tokens is not None and (tokens.fit or Fitting in request.context)
+    will_fit = fitting_for(generation.section("tokens"), request.context) is not None
     candidates = []
     for model in task.models:
         name, _, model_id = model.partition("/")
@@ -57,8 +61,10 @@ def judge(host: Host, request: Request, *, may_block: bool) -> list[Candidate]:
             continue
         lacks = lacking(request, route, model_id, proven=True, also=task.needs)
         lacks += _lacking_for_task(task, route, model_id)
-        room = _lacking_room(host, request.replace(model=model), route, may_block)
-        candidates.append(Candidate(model, (*lacks, *room), not lacks and (will_fit or not room)))
+        known = input_room(request, route, model_id)
+        room = _lacking_room(host, request.replace(model=model), known, may_block)
+        usable = not lacks and (will_fit or not room)
+        candidates.append(Candidate(model, (*lacks, *room), usable, known is not None))
     return candidates
 
 
@@ -82,8 +88,7 @@ def _lacking_for_task(task: Task, route: Route, model_id: str) -> list[str]:
     return lacks
 
 
-def _lacking_room(host: Host, request: Request, route: Route, may_block: bool) -> list[str]:
-    known = input_room(request, route, request.model_id)
+def _lacking_room(host: Host, request: Request, known: int | None, may_block: bool) -> list[str]:
     room, size = _ANY_WINDOW if known is None else known, estimate(request)
     if known and room < size < room * _WORST_OVERCOUNT:
         if not may_block:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Container, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Mapping
+from dataclasses import dataclass
 
 from llmbay import (
     Delta,
@@ -31,6 +32,13 @@ _UNAVAILABLE = {
     *("connection", "timeout", "server", "rate_limit", "quota"),
     *("truncated", "empty_response"),
 }
+
+
+@dataclass(frozen=True)
+class OnRoute:
+    """Pass it in `context=[...]` to get each choice of that call before the model is asked."""
+
+    notify: Callable[[Record], object]
 
 
 class Router:
@@ -73,6 +81,8 @@ class Router:
             )
         while True:
             records.append(self._record(request.model, chosen, candidates, failed))
+            if on_route := request.context.get(OnRoute):
+                on_route.notify(records[-1])
             has_fallback = _next(candidates, {*failed, chosen.model}) is not None
             routed, delivered = (
                 request.replace(model=chosen.model, has_fallback=has_fallback),

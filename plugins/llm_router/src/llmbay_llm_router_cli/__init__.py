@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from llmbay_cli import echo_json, printable
+from llmbay_cli import echo_json, json_option, printable
 
 
 def llmbay_commands() -> list[click.Command]:
@@ -20,9 +20,9 @@ def llmbay_commands() -> list[click.Command]:
 @click.option("--images", is_flag=True, help="The request has an image.")
 @click.option("--documents", is_flag=True, help="The request has a PDF.")
 @click.option("--schema", is_flag=True, help="The request asks for structured output.")
-@click.option("--effort", help="The request's reasoning_effort.")
+@click.option("--reasoning-effort", metavar="LEVEL", help="The request's reasoning_effort.")
 @click.option("--max-tokens", type=int, help="The request's max_tokens.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def explain(
     task: str,
     prompt: str,
@@ -30,7 +30,7 @@ def explain(
     images: bool,
     documents: bool,
     schema: bool,
-    effort: str | None,
+    reasoning_effort: str | None,
     max_tokens: int | None,
     as_json: bool,
 ) -> None:
@@ -56,7 +56,7 @@ def explain(
             model=task if "/" in task else f"task/{task}",
             tools=[Tool("example")] if tools else None,
             output={"type": "object"} if schema else None,
-            reasoning_effort=effort,
+            reasoning_effort=reasoning_effort,
             max_tokens=max_tokens,
         )
     chosen = candidates[0] if candidates[0].usable else None

@@ -74,7 +74,8 @@ class Structured:
                 failures = (*error.failed_attempts, FailedAttempt.of(error))
                 complaint = Message.user(f"{error}\nAnswer again with the whole corrected JSON.")
                 request = request.replace(
-                    messages=(*request.messages, error.reply.message, complaint)
+                    messages=(*request.messages, error.reply.message, complaint),
+                    appended=request.appended + 2,
                 )
             # The complaint quotes the model's output, which does not belong in logs.
             self._host.record(

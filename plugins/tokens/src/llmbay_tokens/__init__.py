@@ -1,23 +1,28 @@
 """Count tokens, fit a history to a model's window, and price a reply."""
 
 from ._api import afit, count, count_text, fit
-from ._budget import Fitting, input_room
-from ._cost import cost
+from ._budget import Fitting, Unfitted, fitting_for, input_room
+from ._cost import Charge, charges, cost, total_cost
 from ._counter import Count, estimate
 from ._fitted import Cut, Fitted
 from ._plugin import Tokens
 
 __all__ = [
+    "Charge",
     "Count",
     "Cut",
     "Fitted",
     "Fitting",
     "Tokens",
+    "Unfitted",
     "afit",
+    "charges",
     "cost",
     "count",
     "count_text",
     "estimate",
     "fit",
+    "fitting_for",
     "input_room",
+    "total_cost",
 ]

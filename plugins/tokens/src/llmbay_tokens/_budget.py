@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from llmbay import LLMError, Request, Route
+
+from ._settings import TokenSettings
 
 _MOST_RESERVED = 32_768  # tokens of output, where nobody asked for a figure
 
@@ -27,6 +31,20 @@ class Fitting:
             raise LLMError("scale must be above 0 and at most 1.", code="invalid_request")
         if self.budget is not None and self.budget < 1:
             raise LLMError("budget must be a positive number of tokens.", code="invalid_request")
+
+
+class Unfitted:
+    """Pass one in `context=[...]` to exempt that call from the setting `tokens.fit`."""
+
+
+def fitting_for(settings: TokenSettings | None, context: Mapping[type, Any]) -> Fitting | None:
+    """How a call with this context is fitted under this `tokens` section, if it is."""
+    if settings is None:
+        return None
+    asked: Fitting | None = context.get(Fitting)
+    if asked or not settings.fit or Unfitted in context:
+        return asked
+    return Fitting(summarize=settings.fit == "summarize")
 
 
 @dataclass(frozen=True)

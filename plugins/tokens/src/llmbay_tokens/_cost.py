@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
-from llmbay import AsyncKernel, Generation, Kernel, LLMError, Reply, Spent, Usage
+from llmbay import AsyncKernel, Generation, Kernel, LLMError, Reply, Spent, Usage, importing
 
 from ._settings import Price
 
 
+@dataclass(frozen=True)
+class Charge:
+    """A billed attempt with all that decides its price, so that it can be priced later."""
+
+    spent: Spent
+    time: datetime
+    dollars: float | None = None
+    """At the model's `price:`, if it has one."""
+    url: str | None = None
+    """Otherwise where the attempt went, which says whose list price applies."""
+
+
 def cost(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> float | None:
     """US dollars for every billed attempt, each at its model's `price:` or else its list price."""
-    total, generation = 0.0, kernel.host.generation
-    for attempt in _billed(outcome):
-        if (price := _of_attempt(generation, attempt)) is None:
+    return total_cost(charges(kernel, outcome))
+
+
+def charges(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> tuple[Charge, ...]:
+    """The half of `cost` that reads the settings. It does not load the list prices."""
+    generation = kernel.host.generation
+    return tuple(_charge(generation, spent) for spent in _billed(outcome))
+
+
+def total_cost(charged: Iterable[Charge]) -> float | None:
+    """The other half, which needs no kernel."""
+    total = 0.0
+    for charge in charged:
+        dollars = _listed(charge) if charge.dollars is None else charge.dollars
+        if dollars is None:
             return None
-        total += price
+        total += dollars
     return total
 
 
@@ -28,15 +55,12 @@ def _billed(outcome: Reply | LLMError | Spent) -> tuple[Spent, ...]:
     return outcome.spent
 
 
-def _of_attempt(generation: Generation, attempt: Spent) -> float | None:
-    if attempt.usage is None:
-        return None
-    route_name, _, model_id = attempt.model.partition("/")
-    route = generation.routes.get(route_name)
-    if route and (price := route.facts(model_id).plugin_key("price")):
-        return _at(price, attempt.usage)
-    names = [model_id, *filter(None, [attempt.served_model])]
-    return _listed(route_name, route.base_url if route else None, names, attempt.usage)
+def _charge(generation: Generation, spent: Spent) -> Charge:
+    route_name, _, model_id = spent.model.partition("/")
+    route, now = generation.routes.get(route_name), datetime.now(UTC)
+    if route and spent.usage and (price := route.facts(model_id).plugin_key("price")):
+        return Charge(spent, now, _at(price, spent.usage))
+    return Charge(spent, now, url=route.base_url if route else None)
 
 
 def _at(price: Price, usage: Usage) -> float:
@@ -47,24 +71,24 @@ def _at(price: Price, usage: Usage) -> float:
     return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
 
 
-def _listed(route_name: str, url: str | None, names: list[str], usage: Usage) -> float | None:
-    import genai_prices
-
-    # The URL or the route's name says who bills. A model's name alone does not: the same
-    # model on your own server has no list price.
-    prices = genai_prices.data_snapshot.get_snapshot()
-    vendor = next((known.id for known in prices.providers if known.id == route_name), None)
-    with contextlib.suppress(LookupError):
-        vendor = prices.find_provider(None, None, url).id
-    if vendor is None:
+def _listed(charge: Charge) -> float | None:
+    # Only the URL says who bills: a gateway may have a vendor's name and serve its models.
+    spent, usage, url = charge.spent, charge.spent.usage, charge.url
+    if usage is None or url is None or not url.startswith("https://"):
         return None
+    with importing():
+        import genai_prices
+
     used = genai_prices.Usage(
         input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
     )
-    for name in names:
+    for name in filter(None, [spent.model.partition("/")[2], spent.served_model]):
         with contextlib.suppress(LookupError):
-            return float(genai_prices.calc_price(used, name, provider_id=vendor).total_price)
+            found = genai_prices.calc_price(
+                used, name, provider_api_url=url, genai_request_timestamp=charge.time
+            )
+            return float(found.total_price)
     return None

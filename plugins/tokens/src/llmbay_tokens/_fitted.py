@@ -81,7 +81,7 @@ class Cutter:
         mark = counter.per_message + counter.text(_DROPPED.format(999_999_999))
         if self.summary_room:
             mark += counter.text(_SUMMARY) + self.summary_room + 2
-        plan = Plan(self.request.messages, counter, room, mark)
+        plan = Plan(self.request, counter, room, mark)
         if plan.total > room and self._fitting.shorten_system:
             plan.shorten_system()
         if plan.total > room:

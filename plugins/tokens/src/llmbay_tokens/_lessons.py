@@ -64,7 +64,8 @@ class Lessons:
         return self._corrections.get(counter.name) or Correction()
 
     def from_usage(self, request: Request, counter: Counter, counted: int, reply: Reply) -> None:
-        if reply.cached or reply.usage is None or counted < _SMALLEST_SAMPLE:
+        # A replayed reply teaches too, or a replay would cut where the recorded run did not.
+        if reply.usage is None or counted < _SMALLEST_SAMPLE:
             return
         if Opaque in kinds([reply.message]):  # the server's own tools have added input
             return

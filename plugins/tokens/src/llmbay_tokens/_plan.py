@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from llmbay import Message
+from llmbay import Request
 
 from ._counter import Counter
 from ._shorten import bare_size, share_out
@@ -21,10 +21,9 @@ _OLD_RESULT = 500  # tokens that a shortened result keeps at most
 
 
 class Plan:
-    def __init__(
-        self, messages: Sequence[Message], counter: Counter, budget: int, mark: int
-    ) -> None:
+    def __init__(self, request: Request, counter: Counter, budget: int, mark: int) -> None:
         """`mark` is the size of the message that stands in for dropped turns."""
+        messages, self._appended = request.messages, request.appended
         self.whole = counter.sizes(messages)
         self.sizes = list(self.whole)
         """What each message may take: 0 if it is dropped."""
@@ -46,8 +45,12 @@ class Plan:
         self._allot([i for i, message in enumerate(self._messages) if message.role == "system"])
 
     def _turns(self) -> Iterator[range]:
-        """A message with the tool results that follow it, so that they stay or go together."""
-        starts = [i for i, message in enumerate(self._messages) if message.role != "tool"]
+        """A message with the tool results that follow it, so that they stay or go together.
+
+        What middleware has appended, such as a repair, counts among the last turn's results.
+        """
+        given = self._messages[: len(self._messages) - self._appended]
+        starts = [i for i, message in enumerate(given) if message.role != "tool"]
         return (range(*bounds) for bounds in pairwise([*starts, len(self._messages)]))
 
     def _replay(self) -> None:

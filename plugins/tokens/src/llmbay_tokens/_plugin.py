@@ -24,7 +24,7 @@ from llmbay import (
     hookimpl,
 )
 
-from ._budget import Fitting
+from ._budget import Fitting, fitting_for
 from ._counter import Counter, estimate
 from ._fitted import Cutter, Fitted
 from ._meter import Meter, tokenizer_of
@@ -44,10 +44,8 @@ class Tokens:
 
     @hookimpl
     def llmbay_middleware(self, settings: TokenSettings) -> list[Middleware]:
-        by_default = Fitting(summarize=settings.fit == "summarize") if settings.fit else None
-
         def run(request: Request, call_next: Next) -> AsyncIterator[Event]:
-            fitting = request.context.get(Fitting, by_default)
+            fitting = fitting_for(settings, request.context)
             if fitting is None and request.model not in self.meter.watched:
                 return call_next(request)
             return _Attempt(self._host, self.meter, request, call_next).run(fitting)
@@ -103,7 +101,9 @@ class _Attempt:
     async def _ask(self, prompt: Message, max_tokens: int | None) -> Reply:
         asked = self._request
         params = asked.route.params(asked.model_id, Params(max_tokens=max_tokens))
-        request = asked.replace(messages=(prompt,), tools=(), output=None, params=params)
+        request = asked.replace(
+            messages=(prompt,), tools=(), output=None, params=params, appended=0
+        )
         (reply,) = [event.reply async for event in self._call_next(request) if type(event) is Done]
         if reply.usage and not reply.cached:
             self._spent_on_summaries.append(reply.usage)

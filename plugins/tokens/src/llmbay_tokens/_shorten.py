@@ -34,7 +34,7 @@ def share_out(room: int, sizes: Sequence[int], floors: Sequence[int]) -> list[in
 
 
 def shorten(message: Message, limit: int, counter: Counter) -> Message:
-    """A system or tool message in `limit` tokens, given `bare_size` for each of its blocks."""
+    """The message in `limit` tokens, given `bare_size` for each of its blocks."""
     key = counter.key, "shortened"
     earlier: tuple[int, Message] | None = message.memo.get(key)
     if earlier and earlier[0] == limit:
@@ -49,7 +49,7 @@ def shorten(message: Message, limit: int, counter: Counter) -> Message:
         ]
         shortened = Message("tool", tuple(kept))
     else:
-        shortened = Message.system(shorten_text(message.text, room, counter))
+        shortened = Message(message.role, (Text(shorten_text(message.text, room, counter)),))
     message.memo[key] = limit, shortened
     return shortened
 

@@ -15,6 +15,7 @@ Ask = Callable[[Message, int | None], Awaitable[Reply]]
 """Sends a prompt, with a max_tokens, to the model that the history is being fitted for."""
 
 _MOST_REMEMBERED = 1024
+_INCOMPLETE = "\n[What came after this could not be summarised.]"
 _PROMPT = (
     "Below is part of a conversation. Summarise it in at most {words} words, for someone who "
     "must carry on without it. Keep facts, decisions, names, figures and open questions. "
@@ -46,7 +47,11 @@ class Summaries:
             transcript = "\n\n".join([*earlier, *lines])
             prompt = _PROMPT.format(words=cutter.summary_room // 2, transcript=transcript)
             max_tokens = cutter.window.max_tokens_after(cutter.room)
-            summary = (await ask(Message.user(prompt), max_tokens)).text.strip() or summary
+            reply = await ask(Message.user(prompt), max_tokens)
+            if reply.whole and reply.text.strip():
+                summary = reply.text.strip()
+            elif summary:
+                summary = summary.removesuffix(_INCOMPLETE) + _INCOMPLETE
             self._remember(keys[done], summary)
 
     def _remember(self, key: int, summary: str) -> None:

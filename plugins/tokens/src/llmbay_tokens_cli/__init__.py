@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from llmbay_cli import echo_json, printable
+from llmbay_cli import echo_json, json_option, printable
 
 if TYPE_CHECKING:
     from llmbay import Document, Image, Kernel
@@ -24,7 +24,7 @@ def llmbay_commands() -> list[click.Command]:
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option("-m", "--model", "models", multiple=True, help="ROUTE/MODEL. Repeat it to compare.")
 @click.option("--tokenizer", help="An encoding, hub repository or folder to count with instead.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def tokens(
     files: tuple[str, ...], models: tuple[str, ...], tokenizer: str | None, as_json: bool
 ) -> None:

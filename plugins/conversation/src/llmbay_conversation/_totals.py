@@ -1,0 +1,38 @@
+"""What a conversation has used. It is priced only when asked: the list prices are heavy."""
+
+from __future__ import annotations
+
+import msgspec
+
+from llmbay import Usage
+from llmbay_tokens import Charge, total_cost
+
+
+class Totals(msgspec.Struct, frozen=True):
+    """Sums over the attempts that a server finished. One unknown term makes its sum None."""
+
+    steps: int = 0
+    usage: Usage | None = Usage(0, 0)
+    cost: float | None = 0.0
+    """In US dollars."""
+
+
+class Bill:
+    def __init__(self) -> None:
+        self.steps = 0
+        self._usage: Usage | None = Usage(0, 0)
+        self._cost: float | None = 0.0
+        self._unsummed: list[Charge] = []
+
+    def add(self, charges: tuple[Charge, ...], steps: int) -> None:
+        self.steps += steps
+        self._unsummed += charges
+
+    def totals(self) -> Totals:
+        cost = total_cost(self._unsummed)
+        self._cost = None if self._cost is None or cost is None else self._cost + cost
+        for charge in self._unsummed:
+            usage = charge.spent.usage
+            self._usage = self._usage and usage and self._usage + usage
+        self._unsummed = []
+        return Totals(self.steps, self._usage, self._cost)
