@@ -23,6 +23,22 @@ def isolated(llmbay_home):
     """No test sees this machine's settings or keys."""
 
 
+class Observer:
+    def __init__(self):
+        self.records = []
+
+    def llmbay_record(self, record):
+        self.records.append(record)
+
+    def of(self, kind):
+        return [record for record in self.records if record.kind == kind]
+
+
+@pytest.fixture
+def observer():
+    return Observer()
+
+
 @contextlib.contextmanager
 def serving(command, is_up, log, seconds):
     """Run `command(port)` on a free port, once `is_up(port)` stops raising."""

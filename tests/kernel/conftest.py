@@ -27,19 +27,3 @@ def make(model):
 @pytest.fixture
 def kernel(make):
     return make()
-
-
-class Observer:
-    def __init__(self):
-        self.records = []
-
-    def llmbay_record(self, record):
-        self.records.append(record)
-
-    def of(self, kind):
-        return [record for record in self.records if record.kind == kind]
-
-
-@pytest.fixture
-def observer():
-    return Observer()

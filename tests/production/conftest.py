@@ -13,22 +13,6 @@ from llmbay_llm_telemetry import Telemetry
 from llmbay_testing import Answer, Failure
 
 
-class Observer:
-    def __init__(self):
-        self.records = []
-
-    def llmbay_record(self, record):
-        self.records.append(record)
-
-    def of(self, kind):
-        return [record for record in self.records if record.kind == kind]
-
-
-@pytest.fixture
-def observer():
-    return Observer()
-
-
 @pytest.fixture
 def change():
     """Make settings live, over those that the kernel was made with."""
