@@ -4,11 +4,13 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from llmbay import Kernel
 from llmbay_cli import main
 from llmbay_testing import Answer, Failure
 
@@ -22,6 +24,8 @@ def server(scripted_server, llmbay_home):
         prompt = request.body["messages"][-1]["content"]
         if prompt == "bad":
             return Failure(400, "No \x1b[31mway")
+        if prompt == "long":
+            return Answer(["LO"], finish="length")
         return Answer([prompt.upper()], hold_after=0 if prompt == "slow" else None)
 
     price = {"m": {"price": {"input": 1000, "output": 2000}}}
@@ -70,7 +74,7 @@ def test_a_failed_row_is_reported_safely_and_sets_the_status(server, write_promp
 def test_options_reach_the_server_and_the_schema_checks_the_answer(server, write_prompts, records):
     write_prompts({"n": 12})
     Path("schema.json").write_text('{"type": "integer"}')
-    options = ["-m", "r/other", "-t", "{n}", "--schema", "schema.json", "--temperature", "0"]
+    options = ["-m", "r/other", "--template", "{n}", "--schema", "schema.json", "-t", "0"]
     assert CliRunner().invoke(main, [*ARGUMENTS, *options]).exit_code == 0
     body = server.requests[0].body
     assert (body["model"], body["temperature"]) == ("other", 0)
@@ -89,3 +93,39 @@ def test_a_terminal_shows_progress_with_tokens_and_cost(server, write_prompts):
             shown += screen.read(4096)
     assert b"2/2" in shown
     assert b"0 failed, 36 tokens, $0.0500]" in shown
+
+
+def test_a_cut_answer_sets_the_status_for_as_long_as_it_is_in_the_output(server, write_prompts):
+    write_prompts("a", "long")
+    for _ in range(2):
+        result = CliRunner().invoke(main, ARGUMENTS)
+        assert (result.exit_code, "--max-tokens" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("depth", [500, 100_000])
+def test_a_deeply_nested_schema_is_one_line(server, write_prompts, depth):
+    write_prompts("a")
+    Path("deep.json").write_text('{"not":' * depth + "{}" + "}" * depth)
+    result = CliRunner().invoke(main, [*ARGUMENTS, "--schema", "deep.json"], catch_exceptions=False)
+    assert (result.exit_code, result.stderr.count("\n"), server.requests) == (1, 1, [])
+
+
+def test_with_no_model_it_chooses_as_ask_does(scripted_server, write_prompts, monkeypatch):
+    write_prompts("a")
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", scripted_server.url)
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "the-deepseek-key")
+    result = CliRunner().invoke(main, ARGUMENTS)
+    assert (result.exit_code, "DEEPSEEK_API_KEY is set" in result.stderr) == (0, True)
+
+
+def test_no_model_is_needed_if_every_row_names_one(
+    scripted_server, llmbay_home, write_prompts, monkeypatch
+):
+    # The extra `local`, if it is installed, would offer a model.
+    monkeypatch.setattr("llmbay.Kernel", partial(Kernel, disable=["llm_local"]))
+    settings = {"openai": {"routes": {"r": {"base_url": f"{scripted_server.url}/v1"}}}}
+    (llmbay_home / "settings.yaml").write_text(json.dumps(settings))
+    write_prompts({"prompt": "a", "model": "r/m"}, "b")
+    assert "-m ROUTE/MODEL" in CliRunner().invoke(main, ARGUMENTS).stderr
+    write_prompts({"prompt": "a", "model": "r/m"})
+    assert CliRunner().invoke(main, ARGUMENTS).exit_code == 0

@@ -4,7 +4,10 @@ import pytest
 
 from llmbay import AsyncKernel, Kernel, LLMError
 from llmbay_batch import BatchError, complete_file
+from llmbay_llm_router import Router
+from llmbay_llm_structured import Structured
 from llmbay_testing import ScriptedModel
+from llmbay_tokens import Tokens
 
 
 def run(kernel, name, content, **options):
@@ -45,6 +48,7 @@ def test_files_as_people_save_them_give_the_same_prompts(kernel, asked, name, co
         ("a.jsonl", '{"prompt": "a", "model": "scriptd/m"}', "line 1: .*Did you mean 'scripted'"),
         ("a.jsonl", "", "has no rows"),
         ("a.csv", 'prompt,temperature\n"a\nb",1\nc,warm\n', "line 4: Parameter temperature"),
+        ("a.csv", "prompt,stop\na,['END]\n", "line 2: its stop list cannot be read"),
         ("a.csv", "id,prompt\n1,a\n2,b, and c\n", "line 3: .* has 3 cells, and the header 2"),
         ("a.csv", 'id,prompt\n1,"a\n2,b\n', "line 2: a quote is not closed"),
         ("a.csv", "id,kind\n1,prompt\n2,a\n", "line 1: expected a header with a prompt column"),
@@ -109,3 +113,42 @@ async def test_the_async_call_records_output_usage_and_tool_calls(write_prompts,
     assert (bad["error_code"], bad["text"], bad["output"]) == ("invalid_output", "prose", None)
     assert calling["tool_calls"] == [{"id": "call_3_0", "name": "t", "arguments": {}}]
     assert (summary.input_tokens, summary.unpriced, summary.failed) == (33, 3, 1)
+
+
+@pytest.mark.parametrize(
+    "name", ["Price (€)", "user.name", "2024", "#", "नाम", "cafe\u0301", "Why, or why not?", " a "]
+)
+def test_a_template_takes_any_column_name_and_never_sends_a_misspelt_one(kernel, asked, name):
+    content = f'id,"{name}"\n1,x\n'
+    with pytest.raises(BatchError, match="expected a header"):
+        run(kernel, "a.csv", content, template=f"{{id}} {{{name}!}}")
+    run(kernel, "a.csv", content, template=f"{{id}} {{{name}}}")
+    assert asked() == ["1 x"]
+
+
+def test_json_and_doubled_braces_in_a_template_name_no_field(kernel, asked):
+    run(kernel, "a.jsonl", '{"a": 1}', template='{ "n": {a}, "m": {"k": {...}}} {} {{x, y}}')
+    assert asked() == ['{ "n": 1, "m": {"k": {...}}} {} {x, y}']
+
+
+def test_a_stop_cell_holds_one_text_or_a_list(kernel, model):
+    cells = ['["END", "\\n"]', "['END', '\\n']", "[END]", "[]"]
+    run(kernel, "a.tsv", "prompt\tstop\n" + "".join(f"a\t{cell}\n" for cell in cells))
+    stops = [request.params.stop for request in model.requests]
+    assert stops == [("END", "\n"), ("END", "\n"), ("[END]",), None]
+
+
+def test_a_task_is_a_model_and_every_billed_attempt_counts(records):
+    model = ScriptedModel().answers("prose").answers("7")  # a row that is repaired
+    model.answers("prose").fails("invalid_request")  # and one that fails while being repaired
+    settings = {
+        "scripted": {"models": {"m": {"schema": True, "price": {"input": 1000, "output": 2000}}}},
+        "router": {"tasks": {"count": {"models": ["scripted/m"]}}},
+    }
+    rows = '"a"\n{"prompt": "b", "model": "task/count"}'
+    with Kernel(settings, [model, Router, Structured, Tokens], discover=False) as kernel:
+        summary = run(kernel, "a.jsonl", rows, model="task/count", output=int, concurrency=1)
+    billed = [(r["input_tokens"], r["cost"], r["error_code"]) for r in records("out.jsonl")]
+    assert billed == [(22, 0.05, None), (11, 0.025, "invalid_request")]
+    assert (summary.input_tokens, summary.output_tokens) == (33, 21)
+    assert summary.cost == pytest.approx(0.075)

@@ -13,18 +13,18 @@ from typing import Any, TypeVar, Unpack, overload
 from llmbay import AsyncKernel, Kernel, LLMError, Options, Request
 from llmbay_tokens import cost
 
-from ._errors import BatchError
+from ._errors import BatchError, NoModelError
 from ._input import Fields, plain_name, read_rows
 from ._many import DEFAULT_CONCURRENCY, Prompt, Result, complete_many, reusable
 from ._output import OutputFile
 from ._prompts import OwnPrompts, Template
-from ._records import copied, make_record, options_digest, reply_of, row_digest
+from ._records import copied, make_record, options_digest, row_digest
 from ._rows import RowStore
 
 T = TypeVar("T")
 _MOST_NAMED = 10  # bad rows, or fields that are not sent
 _NOT_THE_ROWS_FAULT = {"auth", "quota", "missing_credential", "no_route", "connection"}
-_WHOLE = ("stop", "tool_calls")
+_WHOLE = ("stop", "tool_calls")  # for records read from a file, which have no `Reply.whole`
 _GIVE_UP_AFTER = 50  # such failures with no other result between them
 
 
@@ -42,7 +42,7 @@ class Summary:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
-    """In US dollars, without the replies counted in `unpriced`."""
+    """In US dollars, without the rows counted in `unpriced`."""
     unpriced: int = 0
     first_failure: str | None = None
     unsent_fields: list[str] = field(default_factory=list)
@@ -116,13 +116,11 @@ class _Job:
         model = options.get("model") or kernel.host.generation.model
         self._options, sample = reusable(options | {"model": model})
         if model:
-            kernel.host.generation.route(model)
-        params = sample.params.given()
-        params.pop("extra_headers", None)
+            self._check_route(model)
         tools = [(tool.name, tool.description, tool.parameters) for tool in sample.tools]
         schema = sample.output and sample.output.schema
         self._digest = options_digest(
-            [model, options.get("system"), template, params, tools, schema]
+            [model, options.get("system"), template, sample.params.shown(), tools, schema]
         )
         self._summary = Summary()
 
@@ -164,13 +162,20 @@ class _Job:
             raise ValueError(row)
         prompt = self._prompts.prompt(row)
         if not (prompt.options.get("model") or self._options["model"]):
-            raise BatchError("No model was named. Name one, or set `model` in the settings.")
+            raise NoModelError("No model was named. Name one, or set `model` in the settings.")
         try:
             request = Request.build(prompt.messages, **self._options | prompt.options)
-            self._kernel.host.generation.route(request.model)
+            self._check_route(request.model)
         except LLMError as error:
             raise ValueError(str(error)) from None
         return row
+
+    def _check_route(self, model: str) -> None:
+        """Raises unless the model, or one of those behind an alias, has a route."""
+        generation = self._kernel.host.generation
+        models = generation.behind(model) or (model,)
+        if not any(behind.partition("/")[0] in generation.routes for behind in models[1:]):
+            generation.route(models[0])
 
     async def _read_finished(self, store: RowStore, mix: bool) -> None:
         output = self._output.name
@@ -235,12 +240,12 @@ class _Job:
             summary.first_failure = summary.first_failure or f"line {line}: {result.error}"
         else:
             summary.answered += 1
-        if not (reply := reply_of(result)):
+        if result.error and not result.error.spent:
             return None
-        if reply.usage and not reply.cached:
-            summary.input_tokens += reply.usage.input_tokens
-            summary.output_tokens += reply.usage.output_tokens
-        price = cost(self._kernel, reply)
+        for usage in filter(None, (attempt.usage for attempt in result.outcome.spent)):
+            summary.input_tokens += usage.input_tokens
+            summary.output_tokens += usage.output_tokens
+        price = cost(self._kernel, result.outcome)
         summary.cost += price or 0
         summary.unpriced += price is None
         return price

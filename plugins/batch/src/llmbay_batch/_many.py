@@ -30,6 +30,13 @@ class Result:
     reply: Reply | None = None
     error: LLMError | None = None
 
+    @property
+    def outcome(self) -> Reply | LLMError:
+        """Whichever is set. Its `spent` lists the attempts that were billed."""
+        outcome = self.reply or self.error
+        assert outcome
+        return outcome
+
 
 Prompts = Iterable[Input | Prompt] | AsyncIterable[Input | Prompt]
 

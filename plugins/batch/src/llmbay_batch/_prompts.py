@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import re
 from typing import Any
 
@@ -13,7 +15,11 @@ from ._errors import BatchError
 from ._input import Fields, plain_name
 from ._many import Prompt
 
-_PLACEHOLDER = re.compile(r"\{(\w[\w -]*)\}")  # so that JSON in a template needs no escapes
+# A column may have any name, so whatever is in braces is one, and a misspelt name is an error and
+# not a part of the prompt. Only what is plainly JSON needs no doubled braces.
+_BRACES = re.compile(r"""\{(?P<escaped>\{[^{}]*\})\}|\{(?!\s*["']|[\s.…]*\})(?P<name>[^{}]+)\}""")
+_ESCAPE_ADVICE = "braces that name no field are doubled, {{like this}}"
+_LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["'\]]""")
 _INPUTS = {"prompt", "messages"}
 _OPTIONS = {"model", "system", "tools", *Params.model_fields} - {"extra_headers"}
 _JSON_IN_A_CELL = {"messages", "tools", "extra_body"}
@@ -52,8 +58,8 @@ class Template:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.used = set(map(plain_name, _PLACEHOLDER.findall(text)))
-        self.wanted = f"the template's columns ({', '.join(sorted(self.used))})"
+        self.used = {plain_name(found["name"]) for found in _BRACES.finditer(text) if found["name"]}
+        self.wanted = f"the template's columns ({', '.join(sorted(self.used))}; {_ESCAPE_ADVICE})"
         if not self.used:
             raise BatchError("The template names no field. Write one in braces, such as {review}.")
 
@@ -64,11 +70,17 @@ class Template:
         """Raises ValueError for a row that makes none."""
         given = _by_plain_name(fields, self.used)
         if missing := self.used - given.keys():
-            raise ValueError(f"it lacks the field {min(missing)!r}, which the template names.")
+            raise ValueError(
+                f"it lacks the field {min(missing)!r}, which the template names ({_ESCAPE_ADVICE})."
+            )
         texts = {name: as_text(value) for name, value in given.items()}
         if not any(map(str.strip, texts.values())):
             raise ValueError("all that the template takes from it is empty. Remove the row.")
-        return Prompt(_PLACEHOLDER.sub(lambda match: texts[plain_name(match[1])], self._text))
+        return Prompt(
+            _BRACES.sub(
+                lambda found: found["escaped"] or texts[plain_name(found["name"])], self._text
+            )
+        )
 
 
 def as_text(value: Any) -> str:
@@ -88,6 +100,8 @@ def _by_plain_name(fields: Fields, used: set[str]) -> Fields:
 
 
 def _decoded(name: str, value: Any) -> Any:
+    if name == "stop" and isinstance(value, str) and _LIST_OF_TEXTS.match(value):
+        return _stop_list(value)
     if name not in _JSON_IN_A_CELL:
         return value
     try:
@@ -95,3 +109,13 @@ def _decoded(name: str, value: Any) -> Any:
         return msgspec.convert(value, dict if name == "extra_body" else list)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"its {name} cannot be read: {error}.") from None
+
+
+def _stop_list(cell: str) -> Any:
+    """JSON, or a Python list as pandas writes one."""
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(cell)
+    try:
+        return ast.literal_eval(cell.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise ValueError('its stop list cannot be read. Write it like ["END", "###"].') from None

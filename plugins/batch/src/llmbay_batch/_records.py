@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from pydantic_core import to_jsonable_python
 
-from llmbay import Reply, ToolCall
+from llmbay import ToolCall, Usage
 
 from ._input import Fields, plain_name
 from ._many import Result
@@ -47,27 +47,30 @@ def copied(fields: Fields) -> Fields:
     return renamed
 
 
-def reply_of(result: Result) -> Reply | None:
-    """The reply, also where it was paid for and then failed its schema."""
-    return result.error.reply if result.error else result.reply
-
-
 def make_record(
     number: int, fields: Fields, result: Result, cost: float | None, options: str
 ) -> Fields:
     record: Fields = {"row": number, **copied(fields), **dict.fromkeys(OUTCOME)}
-    if reply := reply_of(result):
+    if reply := result.error.reply if result.error else result.reply:
         record.update(text=reply.text, finish_reason=reply.finish_reason, model=reply.model)
         record["output"] = to_jsonable_python(reply.output)
         record["tool_calls"] = list(map(_call, reply.tool_calls)) or None
-        record["cost"] = cost
-        if usage := reply.usage:
-            record.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+    record["cost"] = cost
+    if usage := _billed(result):
+        record.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
     if error := result.error:
         message = str(error).encode(errors="replace").decode()
         record.update(model=error.model, error_code=error.code, error=message)
     record["fingerprint"] = f"v{FORMAT}-{row_digest(fields)}-{options}"
     return record
+
+
+def _billed(result: Result) -> Usage | None:
+    """The sum over the row's attempts. None if one gave no count, or it failed before any ended."""
+    usages = [attempt.usage for attempt in result.outcome.spent]
+    if None in usages or (result.error and not usages):
+        return None
+    return sum(filter(None, usages), Usage(0, 0))
 
 
 def _call(call: ToolCall) -> dict[str, Any]:

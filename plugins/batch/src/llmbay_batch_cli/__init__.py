@@ -4,39 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from llmbay_cli import echo_json, printable
+from llmbay_cli import choose_model, echo_json, json_option, json_schema, printable
 
 if TYPE_CHECKING:
     from llmbay_batch import Summary
-
-_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def llmbay_commands() -> list[click.Command]:
     return [batch]
 
 
-def _read_schema(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
-    if path is None:
-        return None
-    try:
-        schema = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise click.BadParameter(f"{path} is not JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise click.BadParameter(f"{path} must hold a JSON Schema, which is an object.")
-    return schema
-
-
 @click.command()
-@click.argument("source", type=_EXISTING_FILE)
+@click.argument("source", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "-o",
     "--output",
@@ -45,18 +30,22 @@ def _read_schema(context: click.Context, option: click.Parameter, path: Path | N
     type=click.Path(dir_okay=False, path_type=Path),
     help="The .jsonl, .csv or .tsv file for the answers.",
 )
-@click.option("-m", "--model", metavar="ROUTE/MODEL", help="Default: the model setting.")
+@click.option(
+    "-m",
+    "--model",
+    metavar="ROUTE/MODEL",
+    help="Default: the `model` setting, else one whose key is set.",
+)
 @click.option("-s", "--system", help="A system prompt for every row.")
-@click.option("-t", "--template", help="Make each prompt from the row: 'Translate: {review}'.")
+@click.option("--template", help="Make each prompt from the row: 'Translate: {review}'.")
 @click.option(
     "--schema",
-    "output",
-    type=_EXISTING_FILE,
-    callback=_read_schema,
+    type=click.Path(readable=False),
+    metavar="FILE|JSON",
     help="A JSON Schema that each answer must follow.",
 )
 @click.option("--max-tokens", type=int, help="The longest answer.")
-@click.option("--temperature", type=float, help="The sampling temperature.")
+@click.option("-t", "--temperature", type=float, help="The sampling temperature.")
 @click.option("--reasoning-effort", metavar="LEVEL", help="Such as none, low or high.")
 @click.option(
     "-c",
@@ -67,20 +56,31 @@ def _read_schema(context: click.Context, option: click.Parameter, path: Path | N
     help="Calls in flight.",
 )
 @click.option("--mix", is_flag=True, help="Keep finished rows that were made with other options.")
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
-def batch(source: Path, destination: Path, as_json: bool, **options: Any) -> None:
+@json_option
+def batch(
+    source: Path, destination: Path, schema: str | None, as_json: bool, **options: Any
+) -> None:
     """Answer every row of a JSONL or CSV file.
 
     Each row of SOURCE has a `prompt`, or the fields that --template names. Run the command
     again to go on after an interruption, or to try failed rows again. Finished rows are kept.
-    The exit status is 1 if a row failed.
+    The exit status is 1 if a row failed or its answer is not whole.
     """
     from llmbay import Kernel
-    from llmbay_batch import BatchError, complete_file
+    from llmbay_batch import BatchError, NoModelError, complete_file
 
+    options["output"] = None if schema is None else json_schema(schema)
     try:
         with Kernel() as kernel, _progress_bar() as show:
+            try:
+                options["model"] = choose_model(kernel, options["model"])
+            except click.UsageError:
+                raise
+            except click.ClickException as error:
+                no_model = error  # which is no fault if every row names its own
             summary = complete_file(kernel, source, destination, progress=show, **options)
+    except NoModelError:
+        raise no_model from None
     except BatchError as error:
         for line in str(error).split("\n"):  # one for each bad row
             click.echo(f"Error: {printable(line)}", err=True)
@@ -92,7 +92,7 @@ def batch(source: Path, destination: Path, as_json: bool, **options: Any) -> Non
         echo_json(dataclasses.asdict(summary))
     else:
         click.echo(printable("\n".join(_report(summary))), err=True)
-    if summary.failed:
+    if summary.failed or summary.unfinished:
         raise click.exceptions.Exit(1)
 
 
@@ -134,6 +134,7 @@ def _report(summary: Summary) -> Iterator[str]:
     )
     if summary.unfinished:
         yield f"Answers cut off, filtered or refused: {summary.unfinished:,}. See finish_reason."
+        yield "To ask again, delete those records and add, say, --mix and a higher --max-tokens."
     if summary.failed:
         yield f"The first failure was on {summary.first_failure}"
         yield "Run the same command again to try the failed rows."
