@@ -22,9 +22,10 @@ from llmbay import (
     Tool,
     ToolCallDelta,
 )
-from llmbay_llm_cache import Cache, Fresh
+from llmbay_llm_cache import Cache, Cleared, Fresh, clear_cache
 from llmbay_llm_limits import Limits
 from llmbay_llm_retry import Retry
+from llmbay_llm_router import Router
 from llmbay_llm_structured import Structured
 from llmbay_testing import Answer
 
@@ -72,7 +73,7 @@ def test_a_repeated_request_is_answered_from_disk_and_marked(make, scripted_mode
     with make() as kernel:
         again = kernel.complete("Capital?", temperature=0)
     assert not first.cached
-    assert again == first.replace(cached=True)
+    assert again == first.replace(cached=True, spent=())
     assert len(scripted_model.requests) == 1
 
 
@@ -84,7 +85,7 @@ def test_a_hit_streams_reasoning_text_and_checked_calls(make, scripted_model):
         ReasoningDelta("Hm"),
         TextDelta("Let me look"),
         ToolCallDelta(0, '{"city": "Lima"}', "call_1_0", "weather"),
-        Done(first.replace(cached=True)),
+        Done(first.replace(cached=True, spent=())),
     ]
 
 
@@ -235,6 +236,26 @@ def test_output_is_checked_again_and_a_stricter_validator_means_a_miss(make, scr
     assert kernel.complete("City?", output=stricter).output == "Cusco"
 
 
+def test_a_repaired_output_answers_the_request_that_was_made(make, scripted_model):
+    scripted_model.answers("Lima").answers("Lima!").answers('{"name": "Lima"}')
+    kernel = make(Structured)
+    assert not kernel.complete("City?", output=City).cached
+    again = kernel.complete("City?", output=City)
+    assert (again.output, again.cached, len(scripted_model.requests)) == (
+        City(name="Lima"),
+        True,
+        3,
+    )
+
+
+def test_a_fallbacks_output_does_not_answer_for_the_model_that_failed(make, scripted_model, change):
+    scripted_model.answers("Lima").fails("server").answers('{"name": "Lima"}')
+    kernel = make(Router, Structured, route={"models": {name: {"schema": True} for name in "ab"}})
+    change(kernel, {"router": {"tasks": {"t": {"models": ["scripted/a", "scripted/b"]}}}})
+    assert kernel.complete("City?", model="task/t", output=City).model == "scripted/b"
+    assert not kernel.complete("City?", model="scripted/a", output=City).cached
+
+
 def test_fresh_asks_again_and_replaces_the_answer(make, scripted_model):
     scripted_model.answers("old").answers("new")
     kernel = make()
@@ -360,6 +381,16 @@ def test_replay_fails_on_a_miss_and_sends_nothing(make, scripted_model, file):
 def test_the_clear_command_reaches_a_running_program(make):
     kernel = make()
     kernel.complete("Hi")
-    command = [sys.executable, "-c", "from llmbay_cli import main; main()", "cache", "clear"]
+    command = [sys.executable, "-m", "llmbay", "cache", "clear"]
     assert subprocess.check_output(command, text=True) == "Replies removed: 1\n"
     assert not kernel.complete("Hi").cached
+
+
+def test_clearing_spares_whatever_a_replay_needs(make):
+    make(mode="record").complete("recorded")
+    make().complete("cached")
+    replaying = make(mode="replay")
+    with pytest.raises(LLMError, match="left alone"):
+        clear_cache(replaying)
+    assert clear_cache(make()) == Cleared(removed=1, recordings_kept=1)
+    assert replaying.complete("recorded").cached

@@ -20,6 +20,10 @@ from ._settings import CacheSettings, Fresh
 from ._store import RECORDED, Store
 
 
+class _Rejected(dict[bytes, int]):
+    """The requests of one call whose output failed its check, with their number of messages."""
+
+
 class Modes:
     def __init__(self, host: Host, store: Store) -> None:
         self._host, self.store = host, store
@@ -29,22 +33,30 @@ class Modes:
         self, settings: CacheSettings, request: Request, call_next: Next
     ) -> AsyncIterator[Event]:
         digest = request_digest(request)
-        account = await self._account(request, digest)
-        if account and (hit := self._hit(request, digest, account, settings.ttl)):
+        digests = [digest, *_repaired_by(request)]
+        accounts = await self._accounts(request, digests)
+        if accounts and (hit := self._hit(request, digest, accounts[digest], settings.ttl)):
             for event in (*deltas(hit), Done(hit)):
                 yield event
             return
-        async for event in call_next(request):
-            reply = event.reply if type(event) is Done and is_sound(event.reply) else None
-            # If the key has changed since, nobody knows which one was sent.
-            if reply and account and account == await self._account(request, digest):
-                with self._or_go_on():
-                    await asyncio.to_thread(self.store.put, digest, account, reply, settings)
-            yield event
-
-    async def _account(self, request: Request, digest: bytes) -> bytes | None:
         try:
-            return account_digest(digest, await self._host.key(request.route))
+            async for event in call_next(request):
+                reply = event.reply if type(event) is Done and is_sound(event.reply) else None
+                # If the key has changed since, nobody knows which one was sent.
+                if reply and accounts and accounts == await self._accounts(request, digests):
+                    with self._or_go_on():
+                        for entry in accounts.items():
+                            await asyncio.to_thread(self.store.put, *entry, reply, settings)
+                yield event
+        except LLMError as error:
+            if error.code == "invalid_output":
+                request.context.setdefault(_Rejected, _Rejected())[digest] = len(request.messages)
+            raise
+
+    async def _accounts(self, request: Request, digests: list[bytes]) -> dict[bytes, bytes] | None:
+        try:
+            key = await self._host.key(request.route)
+            return {digest: account_digest(digest, key) for digest in digests}
         except (LLMError, RouteMoved):
             # Before sending, the kernel raises these itself. Afterwards they must not cost the
             # caller an answer that has arrived.
@@ -120,6 +132,13 @@ class Modes:
         if not self.store.path.exists():
             remedy += ", or make this one with `mode: record`"
         return f"The cache at {self.store.path} cannot be used: {error}. {remedy}."
+
+
+def _repaired_by(request: Request) -> Iterator[bytes]:
+    """The rejected requests that this one continues. Its answer is the answer to them too."""
+    for digest, length in request.context.get(_Rejected, {}).items():
+        if request_digest(request.replace(messages=request.messages[:length])) == digest:
+            yield digest
 
 
 async def _played(stored: Reply, request: Request) -> AsyncIterator[Event]:

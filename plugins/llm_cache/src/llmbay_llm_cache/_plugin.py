@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmbay import AsyncKernel, Event, Host, Kernel, Middleware, Next, Request, Section, hookimpl
+from llmbay import (
+    AsyncKernel,
+    Event,
+    Host,
+    Kernel,
+    LLMError,
+    Middleware,
+    Next,
+    Request,
+    Section,
+    hookimpl,
+)
 
 from ._settings import CacheSettings, Mode
 
@@ -48,15 +60,27 @@ class Cache:
         return run(settings, request, call_next)
 
 
-def clear_cache(kernel: Kernel | AsyncKernel) -> int:
-    """Remove every reply from the file that the settings name, and say how many there were."""
+@dataclass(frozen=True)
+class Cleared:
+    removed: int = 0
+    recordings_kept: int = 0
+
+
+def clear_cache(kernel: Kernel | AsyncKernel) -> Cleared:
+    """Remove the cached replies from the file that the settings name. Recordings stay."""
     settings: CacheSettings = kernel.host.generation.section("cache") or CacheSettings()
     path = settings.file(kernel.host.home)
     if not path.exists():
-        return 0
+        return Cleared()
+    if settings.mode == "replay":  # it also plays what `on` stored, so any reply may be needed
+        raise LLMError(
+            f"The cache is in replay mode, so {path} is a recording and was left alone. "
+            "To be rid of it, delete the file.",
+            code="invalid_request",
+        )
     modes = _open(kernel.host, path, "record")
     with closing(modes.store), modes.or_fail():
-        return modes.store.clear()
+        return Cleared(*modes.store.clear())
 
 
 def _open(host: Host, path: Path, mode: Mode) -> Modes:

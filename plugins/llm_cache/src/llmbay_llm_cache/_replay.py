@@ -30,9 +30,7 @@ def revived(stored: Reply, request: Request) -> Reply:
         return block
 
     message = replace(stored.message, blocks=tuple(map(checked, stored.message.blocks)))
-    params = request.params.given()
-    params.pop("extra_headers", None)
-    return stored.replace(message=message, params=params, cached=True)
+    return stored.replace(message=message, params=request.params.shown(), cached=True)
 
 
 def deltas(reply: Reply) -> Iterator[Delta]:
@@ -50,5 +48,4 @@ def deltas(reply: Reply) -> Iterator[Delta]:
 
 def is_sound(reply: Reply) -> bool:
     """It is whole, and asking again could do no better."""
-    whole = reply.finish_reason in ("stop", "tool_calls")
-    return whole and not any(call.error for call in reply.tool_calls)
+    return reply.whole and not any(call.error for call in reply.tool_calls)

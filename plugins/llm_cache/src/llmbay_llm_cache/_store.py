@@ -62,9 +62,11 @@ class Store:
                 if not connection.execute(_EVICT_OLDEST).rowcount:
                     break
 
-    def clear(self) -> int:
+    def clear(self) -> tuple[int, int]:
+        """Remove all but the recordings. Returns how many replies went, and how many stay."""
         with self._writer.connected() as connection:
-            return connection.execute("DELETE FROM replies").rowcount
+            removed = connection.execute("DELETE FROM replies WHERE account != x''").rowcount
+            return removed, connection.execute("SELECT count(*) FROM replies").fetchall()[0][0]
 
     def close(self) -> None:
         self._reader.close()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import click
 
+from llmbay_cli import echo_json, json_option
+
 
 @click.group()
 def cache() -> None:
@@ -11,8 +13,9 @@ def cache() -> None:
 
 
 @cache.command()
-def clear() -> None:
-    """Remove every stored reply.
+@json_option
+def clear(as_json: bool) -> None:
+    """Remove the cached replies. Recordings stay.
 
     Programs that are running see the change at once.
     """
@@ -20,7 +23,12 @@ def clear() -> None:
     from llmbay_llm_cache import clear_cache
 
     with Kernel() as kernel:
-        click.echo(f"Replies removed: {clear_cache(kernel)}")
+        cleared = clear_cache(kernel)
+    if as_json:
+        return echo_json(cleared)
+    click.echo(f"Replies removed: {cleared.removed}")
+    if cleared.recordings_kept:
+        click.echo(f"Recordings kept: {cleared.recordings_kept}. They go only with their file.")
 
 
 def llmbay_commands() -> list[click.Command]:
