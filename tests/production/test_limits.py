@@ -10,6 +10,7 @@ import pytest
 from llmbay import AsyncKernel, Finish, Kernel, LLMError, SettingsError, TextDelta, Usage
 from llmbay_llm_limits import Limits
 from llmbay_llm_retry import Retry
+from llmbay_llm_router import Router
 from llmbay_testing import Answer, ScriptedModel
 
 OLD, NEW = "http://127.0.0.1:1", "http://127.0.0.1:2"  # names only: the model is in process
@@ -122,8 +123,9 @@ def test_a_waiter_whose_loop_is_paused_is_passed_over_and_goes_later(make, scrip
 
 
 async def test_an_unread_stream_gives_up_its_slot_and_a_slow_server_does_not(
-    scripted_model, observer
+    scripted_model, observer, monkeypatch
 ):
+    monkeypatch.setattr("llmbay_llm_limits._slots.UNREAD_AFTER", 0.5)
     slow, one = ScriptedModel("slow").answers("late", hold_after=0), {"limits": {"concurrency": 2}}
     scripted_model.answers("o", "k", hold_after=1).answers("o", "k").answers("ok", hold_after=0)
     plugins = [scripted_model, slow, Limits, observer]
@@ -236,6 +238,22 @@ async def test_a_hint_pauses_every_caller_of_the_route(make, scripted_model):
     assert time.monotonic() - began >= 0.2
 
 
+async def test_a_call_with_another_model_does_not_sit_out_a_pause(make, scripted_model, change):
+    scripted_model.answers("ok", hold_after=0).fails("rate_limit", status=429, retry_after=50)
+    kernel = make({"concurrency": 1}, Retry, Router, ScriptedModel("spare"))
+    change(kernel, {"router": {"tasks": {"t": {"models": ["scripted/m", "spare/m"]}}}})
+    first, *direct = await start(kernel, ["first", "refused", "waits"])
+    (queued,) = await start(kernel, ["queued before the pause"], model="task/t")
+    scripted_model.release()
+    await finish(first, queued)
+    (late,) = await finish(kernel.complete("arrives during it", model="task/t"))
+
+    assert queued.result().model == late.model == "spare/m"
+    assert [attempt.code for attempt in late.failed_attempts] == ["rate_limit"]
+    assert sent(scripted_model) == ["first", "refused"]
+    assert all(task.cancel() for task in direct)
+
+
 @pytest.mark.parametrize("fix", ["endpoint", "path", "key"])
 async def test_a_pause_ends_when_the_route_moves(make, scripted_model, change, monkeypatch, fix):
     scripted_model.fails("rate_limit", status=429, retry_after=50).answers("ok")
@@ -308,5 +326,5 @@ def test_limits_outside_a_route_are_refused():
 
 def test_a_redis_url_without_the_extra_names_it(make, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyrate_limiter", None)
-    with pytest.raises(SettingsError, match=r"llmbay\[redis\]"):
+    with pytest.raises(SettingsError, match=r'pip install "\.\[redis\]"'):
         make({"redis_url": "redis://127.0.0.1:1"}, kind=Kernel).status()

@@ -48,7 +48,7 @@ class Gate:
 
     async def enter(self, request: Request) -> Ticket:
         ticket = Ticket(request)
-        await self._queue.wait(lambda: self._try_to_enter(ticket))
+        await self._queue.wait(lambda: self._try_to_enter(ticket), lambda: self._fail_over(request))
         return ticket
 
     def leave(self, ticket: Ticket) -> None:
@@ -85,12 +85,24 @@ class Gate:
         cause = copy.copy(error)  # without the traceback, which holds the whole request
         cause.model, cause.destination = request.model, error.destination
         self._pause = until, cause
+        self._queue.wake_all()
         message = f"Route {route.name!r} is paused for {seconds:.1f} s, as its server asked."
         self._host.record("paused", message, route=route.name, delay=seconds)
 
     def _policy(self, route: Route) -> LimitPolicy:
         live = self._host.generation.routes.get(route.name, route)
         return live.settings.plugin_key("limits") or LimitPolicy()
+
+    async def _fail_over(self, request: Request) -> None:
+        """A caller with another model to go to does not sit out a pause."""
+        if request.has_fallback and (left := await self._rest_of_pause()):
+            raise LLMError(
+                f"Route {request.route.name!r} is paused for another {left:.1f} s, as its server "
+                "asked. Nothing was sent.",
+                code="rate_limit",
+                retry_after=left,
+                retryable=False,
+            )
 
     async def _try_to_enter(self, ticket: Ticket) -> float:
         route = ticket.request.route

@@ -41,7 +41,9 @@ class LimitPolicy(Settings):
                 "with any / ? or # in the password percent-encoded"
             )
         if not (find_spec("redis") and find_spec("pyrate_limiter")):
-            raise ValueError("this needs the extra `redis`: pip install 'llmbay[redis]'")
+            raise ValueError(
+                'this needs an extra: run `pip install ".[redis]"` in your llmbay clone'
+            )
         return url
 
     def seconds_for(self, requests: float, tokens: float) -> float:

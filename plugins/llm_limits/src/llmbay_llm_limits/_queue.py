@@ -41,15 +41,23 @@ class Queue:
         self._lines: dict[asyncio.AbstractEventLoop, OrderedDict[_Waiter, None]] = {}
         self._firsts: dict[asyncio.AbstractEventLoop, _Waiter] = {}
 
-    async def wait(self, try_to_go: Callable[[], Awaitable[float]]) -> None:
-        """Once in front, call `try_to_go` until it returns 0 and not a time to wait."""
+    async def wait(
+        self, try_to_go: Callable[[], Awaitable[float]], reconsider: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Once in front, call `try_to_go` until it returns 0 and not a time to wait.
+
+        `reconsider` is called on arrival and on each waking, wherever in the line. It may raise.
+        """
         waiter = _Waiter(next(self._numbers))
         self._lines.setdefault(waiter.loop, OrderedDict())[waiter] = None
         try:
-            if self._firsts.setdefault(waiter.loop, waiter) is not waiter:
-                await waiter.woken.wait()
+            self._firsts.setdefault(waiter.loop, waiter)
             while True:
                 waiter.woken.clear()
+                await reconsider()
+                if self._firsts[waiter.loop] is not waiter:
+                    await waiter.woken.wait()
+                    continue
                 waiter.seen = time.monotonic()
                 seconds = await try_to_go() if self._is_in_front(waiter) else HEARTBEAT
                 if not seconds:
@@ -65,6 +73,15 @@ class Queue:
             front = min(alive, key=lambda first: first.number)
             with contextlib.suppress(RuntimeError):  # its loop has closed
                 front.loop.call_soon_threadsafe(front.woken.set)
+
+    def wake_all(self) -> None:
+        def wake_line() -> None:
+            for waiter in list(self._lines.get(asyncio.get_running_loop(), ())):
+                waiter.woken.set()
+
+        for loop in self._lines.copy():
+            with contextlib.suppress(RuntimeError):  # it has closed
+                loop.call_soon_threadsafe(wake_line)
 
     def _is_in_front(self, waiter: _Waiter) -> bool:
         lately = waiter.seen - _PATIENCE
