@@ -29,9 +29,9 @@ def spawn(script):
     """Start the console script. Whatever still runs at the end of the test is killed."""
     started = []
 
-    def start(*arguments, **how):
+    def start(*arguments, program=(script,), **how):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen([script, *arguments], **pipes | how))
+        started.append(subprocess.Popen([*program, *arguments], **pipes | how))
         return started[-1]
 
     yield start

@@ -3,6 +3,8 @@ import os
 import pty
 import signal
 import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -189,7 +191,8 @@ def test_a_closed_pipe_ends_it_quietly(server, spawn):
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="only Linux says who holds a pipe")
 def test_a_silent_stdin_is_given_up_only_if_the_launcher_holds_it(server, spawn):
     server.responds(lambda request: _echo(request.body["messages"][0]["content"]))
-    pipe = subprocess.PIPE
+    impatient = "import llmbay_cli as cli; cli._stdin.PATIENCE = 0.3; cli.main()"
+    spawn, pipe = partial(spawn, program=[sys.executable, "-c", impatient]), subprocess.PIPE
     with subprocess.Popen(["cat"], stdin=pipe, stdout=pipe) as slow_writer:
         # Together, because each has to sit out the same wait.
         told_to_wait = spawn("ask", "-", "Told", stdin=pipe)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmbay import ModelFacts, Secret, Usage
-from llmbay_cli import echo_json, printable
+from llmbay_cli import echo_json, main, printable
 
 ADDS = """
 import click
@@ -105,3 +105,14 @@ def test_the_demo_fails_when_its_claim_is_false(llmbay, monkeypatch):
     result = llmbay("demo")
     assert result.exit_code == 1
     assert "did not happen: old saw only the old key" in result.stderr
+
+
+def test_a_short_option_means_the_same_in_every_command(llmbay):
+    def options(command):
+        yield from (param.opts for param in command.params)
+        for child in getattr(command, "commands", {}).values():
+            yield from options(child)
+
+    llmbay("--help")  # which loads the plugins' commands
+    pairs = {tuple(sorted(names, key=len)) for names in options(main) if len(names) == 2}
+    assert len(dict(pairs)) == len(pairs), sorted(pairs)

@@ -108,3 +108,16 @@ def test_plugins_shows_the_chain_in_order_and_what_failed(llmbay, install):
     assert "a_missing_library" in errors["unlucky"]
     assert listing["chain"]["call"][-2:] == ["structured", "retry"]
     assert "structured > retry" in llmbay("plugins").stdout
+
+
+def test_a_key_that_was_refused_comes_with_the_reason(llmbay, llmbay_home):
+    file = llmbay_home / "credentials.yaml"
+    file.write_text("DEEPSEEK_API_KEY: the-secret-value\n")
+    file.chmod(0o666)
+    route = json.loads(llmbay("status", "--json").stdout)["routes"]["deepseek"]
+    assert (route["key"], "chmod" in route["key_fault"]) == ("unusable", True)
+    assert "chmod" in checked(llmbay)[1]["deepseek"]["detail"]
+    for command in (["status"], ["ask", "Hi"]):
+        output = llmbay(*command).output
+        assert "chmod" in output
+        assert "the-secret-value" not in output

@@ -73,7 +73,7 @@ def ask(
     gave_up = piped and bool(words) and "-" not in prompt and _stdin.is_abandoned()
     message = question(words, sys.stdin.buffer if piped and not gave_up else None, attachments)
 
-    with Kernel(plugins=[_RetryNotes] if sys.stderr.isatty() else []) as kernel:
+    with Kernel(plugins=[_WaitNotes] if sys.stderr.isatty() else []) as kernel:
         options["model"] = choose_model(kernel, options["model"])
         if as_json or schema is not None:
             reply = kernel.complete(message, **options)
@@ -87,11 +87,11 @@ def ask(
         raise click.ClickException("Input came on stdin too late to be sent. Add - to wait for it.")
 
 
-class _RetryNotes:
+class _WaitNotes:
     """Tells a person at a terminal why nothing is happening."""
 
     def llmbay_record(self, record: Record) -> None:
-        if record.kind == "retry":
+        if record.kind in ("retry", "loading"):
             note(record.message)
 
 

@@ -75,8 +75,10 @@ async def check_routes(
 
     async def outcome(name: str) -> Outcome:
         route = generation.routes.get(name)
+        if route and (fault := keys[name].fault):
+            return Outcome("failed", fault, "missing_credential")  # which names its own remedy
         if route and not (
-            name == default or keys[name] == "set" or _has_settings(generation, name)
+            name == default or keys[name].state == "set" or _has_settings(generation, name)
         ):
             return Outcome("skipped", "It has neither settings nor a key.")
         try:

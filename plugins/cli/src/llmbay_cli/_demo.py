@@ -42,7 +42,7 @@ def play() -> None:
     if missing:
         raise click.ClickException(
             f"The demo needs plugins that are not installed: {', '.join(missing)}. "
-            "Run `pip install .` in the llmbay source tree."
+            "Run `pip install .` in your llmbay clone."
         )
     from llmbay_testing import ScriptedServer
 

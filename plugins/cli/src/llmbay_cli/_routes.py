@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Literal
+import dataclasses
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import click
 
@@ -12,7 +13,11 @@ from ._terminal import note
 if TYPE_CHECKING:
     from llmbay import Host, Kernel, Route
 
-KeyState = Literal["set", "missing", "not needed"]
+
+class KeyState(NamedTuple):
+    state: Literal["set", "missing", "unusable", "not needed"]
+    fault: str | None = None
+    """Why it is unusable."""
 
 
 async def key_states(host: Host) -> dict[str, KeyState]:
@@ -32,9 +37,13 @@ async def _key_state(host: Host, route: Route) -> KeyState:
     from llmbay import LLMError
 
     try:
-        return "set" if await host.key(route) else "not needed"
-    except LLMError:
-        return "missing"
+        # Asked for as optional, a key that is merely not set raises nothing.
+        key = await host.key(dataclasses.replace(route, key_optional=True))
+    except LLMError as error:
+        return KeyState("unusable", str(error))
+    if key:
+        return KeyState("set")
+    return KeyState("missing" if route.api_key_env and not route.key_optional else "not needed")
 
 
 def choose_model(kernel: Kernel, named: str | None = None) -> str:
@@ -49,9 +58,12 @@ async def _suggested_model(host: Host) -> str:
     states = await key_states(host)
     routes = [host.generation.routes[name] for name in states]
     offering = [route for route in routes if route.suggested_model]
-    for wanted in ("set", "not needed"):
+    for wanted in ("set", "unusable", "not needed"):
         for route in offering:
-            if states[route.name] == wanted:
+            state, fault = states[route.name]
+            if state == wanted:
+                if fault:  # whoever stored a key does not want a keyless model in its place
+                    raise click.ClickException(fault)
                 model = f"{route.name}/{route.suggested_model}"
                 why = f"{route.api_key_env} is set" if wanted == "set" else "it needs no key"
                 note(f"No model is set, so using {model}: {why}.")
@@ -61,5 +73,5 @@ async def _suggested_model(host: Host) -> str:
         advice += f"; or export {keys}"
     raise click.ClickException(
         f"No model is set. {advice}. For a local model that needs no key, run "
-        '`pip install ".[local]"` in the llmbay source tree.'
+        '`pip install ".[local]"` in your llmbay clone.'
     )

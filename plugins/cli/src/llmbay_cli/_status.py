@@ -35,7 +35,7 @@ def status(check: bool, timeout: float, as_json: bool) -> None:
         keys = kernel.run(key_states(kernel.host))
         report = {"home": kernel.host.home, **dataclasses.asdict(kernel.status())}
         for name, route in report["routes"].items():
-            route["key"] = keys[name]
+            route["key"], route["key_fault"] = keys[name]
         if check:
             report["checks"] = kernel.run(check_routes(kernel.aio, keys, timeout))
     (echo_json if as_json else _show)(report)
@@ -67,6 +67,9 @@ def _show(report: dict[str, Any]) -> None:
         for name, route in report["routes"].items()
     ]
     echo_table([("ROUTE", "PLUGIN", "ENDPOINT", "KEY"), *rows])
+    for name, route in report["routes"].items():
+        if route["key_fault"]:
+            click.echo(one_line(f"{name}: {route['key_fault']}"))
     echo_chain(report["chain"])
     if "checks" in report:
         click.echo("\nChecks")
