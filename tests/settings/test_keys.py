@@ -311,6 +311,8 @@ def test_a_key_can_be_set_while_the_settings_are_broken(llmbay, settings, creden
     settings.write_text("retry: [")
     credentials.write_text("# ours\nA: 1  # first\n")
     assert llmbay("keys", "set", "B", stdin="no").exit_code == 0
+    binding = llmbay("keys", "set", "B", "--for", "https://a", stdin="k")
+    assert "Nothing was stored" in binding.stderr
     assert credentials.read_text() == '# ours\nA: 1  # first\nB: "no"\n'
 
 

@@ -90,18 +90,21 @@ def operate(urls, settings, flips, stop):
                 return
             set_route("deepseek", f"{urls[number % 2]}/{number}", f"key-{number}", kernel=kernel)
             flips.value = number
-            stop.wait(0.005 if number < 200 else 0.1)
+            stop.wait(0.002 if number < 200 else 0.2)
             if number % 10 == 0:
                 good = settings.read_text()
                 broken = ["", good + "[", good + "  base_ulr: x\n"][number // 10 % 3]
-                for text in (broken, good):
+                for text, pause in ((broken, 0.03), (good, 0)):
                     settings.with_name("draft").write_text(text)
                     settings.with_name("draft").replace(settings)
-                    time.sleep(0.03)
+                    time.sleep(pause)
 
 
 def serve(connection):
     with ScriptedServer() as even, ScriptedServer() as odd:
+        chunk = b'{"choices": [{"index": 0, "delta": {"content": "OK"}, "finish_reason": "stop"}]}'
+        for server in (even, odd):
+            server.sends(b"data: %s\n\ndata: [DONE]\n\n" % chunk)  # one write is cheapest
         connection.send([even.url, odd.url])
         connection.recv()
         connection.send([[(r.path, r.key) for r in server.requests] for server in (even, odd)])
@@ -123,7 +126,7 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
             assert (await kernel.complete("?")).failed_attempts == ()
 
     async def hundreds_of_requests(count):
-        await asyncio.gather(*(ask(5 * count) for _ in range(20)))
+        await asyncio.gather(*(ask(2 * count) for _ in range(50)))
 
     def held():
         caplog.clear()
@@ -150,5 +153,5 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
         assert len(moves) > 10
         assert [move for move in moves if move[1] != f"key-{move[0]}" or move[0] % 2 != side] == []
     assert later[0] <= threads
-    assert later[1] <= descriptors + 40  # at most, each pool fills up
+    assert later[1] <= descriptors + 50  # at most, each pool fills up
     assert later[2] - blocks < 4000  # less than one object a request

@@ -116,7 +116,7 @@ def test_a_dotenv_key_goes_to_the_url_beside_it_once_the_settings_say_so():
 @pytest.mark.parametrize(
     ("text", "command", "stays"),
     [
-        (GATEWAY, "unset deepseek.baseURL", "api_key_env"),
+        (GATEWAY, "unset deepseek.base_url", "api_key_env"),
         (GATEWAY, 'set deepseek {"api_key_env":"GATEWAY_KEY"}', "api_key_env"),
         (
             "deepseek: {base_url: 'https://gateway', extra_headers: {X-Token: t}}\n",
@@ -148,10 +148,13 @@ def test_a_url_may_be_unset_if_the_key_is_bound_or_stays_at_its_origin(settings,
     assert "now goes to https://api.deepseek.com" in note
 
 
-def test_an_invalid_url_is_not_taken_for_none(llmbay, settings):
-    settings.write_text(GATEWAY.replace("https://gateway", ""))
+@pytest.mark.parametrize(("field", "url"), [("baseURL", ""), ("base_ulr", "https://gateway")])
+def test_an_invalid_url_is_not_taken_for_none(llmbay, settings, field, url):
+    settings.write_text(f"deepseek:\n  api_key_env: GATEWAY_KEY\n  {field}: {url}\n")
     assert llmbay("config", "set", "deepseek.seed", "1").exit_code == 0
-    assert llmbay("config", "unset", "deepseek.base_url").exit_code == 1
+    assert llmbay("config", "unset", f"deepseek.{field}").exit_code == 1
+    assert llmbay("config", "set", "deepseek.base_url", "https://gateway").exit_code == 0
+    assert llmbay("config", "unset", "deepseek.base_ulr").exit_code == 0
 
 
 @pytest.mark.parametrize("heading", ["gateway:", "deepsek:", "    deepseek:", "# deepseek:"])

@@ -51,6 +51,12 @@ def test_removing_a_last_field_keeps_the_comment_on_the_next_section(settings):
     assert settings.read_text() == TYPED.replace("    temperature: 0.50\n", "")
 
 
+def test_removing_sections_keeps_the_comments_between_them(settings):
+    settings.write_text(TYPED)
+    Config().unset("model", "deepseek")
+    assert settings.read_text() == "# Our settings\n\n\n# Be patient\nretry: {max_retries: 010}\n"
+
+
 def test_get_path_and_unset(llmbay, settings):
     settings.write_text(TYPED)
     assert llmbay("config", "path").stdout == f"{settings}\n"
@@ -62,9 +68,10 @@ def test_get_path_and_unset(llmbay, settings):
     assert settings.read_text() == TYPED
 
 
-def test_get_does_not_print_a_password_in_a_url(llmbay, settings):
-    settings.write_text("absent: {url: 'redis://:hush@a/0?password=hush'}\n")
+def test_get_does_not_print_a_password_or_a_key(llmbay, settings):
+    settings.write_text("absent: {url: 'redis://:hush@a/0?password=hush', apiKey: hush}\n")
     assert llmbay("config", "get", "absent.url").stdout == "redis://***@a/0?password=***\n"
+    assert "hush" not in llmbay("config", "get").output
 
 
 def test_a_change_is_live_in_this_process_on_return(start, echo, tmp_path):

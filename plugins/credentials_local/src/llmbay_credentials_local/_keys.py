@@ -60,8 +60,7 @@ class Keys:
                 return secret
             if isinstance(old, Secret):
                 # It must go on serving the routes that have not moved yet.
-                in_use = {r.origin for r in self._routes() if r.api_key_env == name and r.origin}
-                old = dict.fromkeys(sorted(in_use - {origin}), old)
+                old = {at: old for at in self._origins_using(name) if at != origin}
                 if old:
                     notes[f"The earlier {name} is now bound to {', '.join(old)}."] = None
             bound = dict(old or {})
@@ -147,6 +146,15 @@ class Keys:
         with contextlib.suppress(FileError):  # the change is made, and must not seem to have failed
             return next((source for source, keys in self._sources() if name in keys), None)
         return None
+
+    def _origins_using(self, name: str) -> Sequence[str]:
+        try:
+            return sorted({r.origin for r in self._routes() if r.api_key_env == name and r.origin})
+        except SettingsError as fault:
+            raise SettingsError(
+                f"Nothing was stored, because the settings cannot say where the earlier {name} is "
+                f"still in use. Mend them, or bind the key by editing {self.path}. {fault}"
+            ) from None
 
     def _routes(self) -> Sequence[Route]:
         if self._kernel:

@@ -48,17 +48,32 @@ def edit_yaml(text: str, name: object, edits: Edits, *, as_text: bool = False) -
     newline = "\r\n" if "\r\n" in text else "\n"
     text = text.removeprefix(bom).replace(newline, "\n")
     text += "\n" if text and not text.endswith("\n") else ""
-    # Rewriting one entry is quicker, and leaves every other line exactly as it was. An entry
-    # inside braces, or one with aliases, cannot stand alone, and needs the whole document.
-    for entry in dict.fromkeys([_smallest_entry(document, edits), ()]):
+
+    def entry_by_entry() -> str:
+        """Quicker, and it leaves every other line exactly as it was."""
+        rest, left = _cut_out(text, document, edits) if wanted else (text, edits)
+        shorter = document if rest is text else read(rest)
+        return _rewritten(rest, shorter, _smallest_entry(shorter, left), left) if left else rest
+
+    # An entry inside braces, or one with aliases, cannot stand alone, and needs the whole document.
+    for attempt in (entry_by_entry, lambda: _rewritten(text, document, (), edits)):
         with contextlib.suppress(Exception):  # ruamel's errors quote the text, which may hold keys
-            result = bom + _rewritten(text, document, entry, edits).replace("\n", newline)
+            result = bom + attempt().replace("\n", newline)
             if read(result).data == wanted:
                 return result
     raise FileError(
         f"{name}: this change would alter more than was asked for, most likely through an "
         "anchor or an alias; make it in an editor"
     )
+
+
+def _cut_out(text: str, document: Document, edits: Edits) -> tuple[str, Edits]:
+    """The text without the top-level entries that are to go, and the edits that remain."""
+    gone = [path for path, value in edits.items() if value is REMOVE and len(path) == 1]
+    for line in sorted((document.lines[path] for path in gone), reverse=True):
+        start, end, _ = _extent(text, line)
+        text = text[:start] + text[end:]
+    return text, {path: value for path, value in edits.items() if path not in gone}
 
 
 def _smallest_entry(document: Document, edits: Edits) -> Place:

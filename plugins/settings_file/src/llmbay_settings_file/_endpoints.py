@@ -18,6 +18,8 @@ from llmbay import (
     hookimpl,
 )
 
+from ._fields import find
+
 
 class Destination(NamedTuple):
     """What the file says of one route. It may be invalid."""
@@ -48,7 +50,7 @@ def fallbacks(
 ) -> Iterator[str]:
     """A note for each route that a change sends to its default endpoint, unless that is unsafe."""
     for name in (s.name for s in sections if issubclass(s.model, RouteSettings)):
-        if _has_url(after, name) or not _has_url(before, name):
+        if _url_field(after, name, sections) or not (lost := _url_field(before, name, sections)):
             continue
         old, new = destination(before, (name,)), destination(after, (name,))
         default, is_bound = _without_the_file(path.parent, name, new.key_name, old.origin)
@@ -59,8 +61,8 @@ def fallbacks(
         if staying := [*unbound, *new.header_fields]:
             raise SettingsError(
                 f"{path} was not changed. Without its base_url, route {name!r} would go to "
-                f"{where}, and {' and '.join(staying)} with it. Remove them in "
-                f"one step: `llmbay config unset {name}.base_url {' '.join(staying)}`."
+                f"{where}, and {' and '.join(staying)} with it. Give it a base_url, or remove them "
+                f"in one step: `llmbay config unset {name}.{lost} {' '.join(staying)}`."
             )
         yield f"Route {name!r} now goes to {where}."
 
@@ -91,8 +93,14 @@ def _without_the_file(
         return default, gets_the_key("asker.there") and not gets_the_key("asker.anywhere")
 
 
-def _has_url(data: Mapping[str, Any], section: str) -> bool:
-    return field_key("base_url") in map(field_key, _mapping(_field(data, section)))
+def _url_field(data: Mapping[str, Any], section: str, sections: Sequence[Section]) -> str | None:
+    """`base_url` as it is spelt, or misspelt: removing that slip would let the rest go live."""
+    for name, value in _mapping(_field(data, section)).items():
+        if field_key(name) == field_key("base_url") or (
+            name and _origin(value) and find((section, name), data, sections).unknown
+        ):
+            return name
+    return None
 
 
 def _origin(url: object) -> str | None:

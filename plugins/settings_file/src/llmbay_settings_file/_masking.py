@@ -11,11 +11,10 @@ _MASK = "***"
 
 
 def masked(value: Any, secret: bool = False) -> Any:
-    """Without the values of headers, or the password that a URL such as Redis's may carry."""
+    """Without headers, fields named like a key, and the password that a URL may carry."""
     if isinstance(value, dict):
         return {
-            name: masked(item, secret or field_key(name).endswith("headers"))
-            for name, item in value.items()
+            name: masked(item, secret or _is_secret(name, item)) for name, item in value.items()
         }
     if isinstance(value, list):
         return [masked(item, secret) for item in value]
@@ -24,3 +23,9 @@ def masked(value: Any, secret: bool = False) -> Any:
     if isinstance(value, str):
         return re.sub(r"(?<=://)[^/]*(?=@)|(?<=[?&]password=)[^&]*", _MASK, value)
     return value
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    # Nothing refuses a key in `extra_body`, or in a section whose plugin is not installed.
+    ends = "headers" if isinstance(value, dict) else ("apikey", "token", "secret", "password")
+    return field_key(name).endswith(ends)
