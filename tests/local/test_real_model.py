@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -180,6 +181,17 @@ def test_a_missing_folder_or_device_says_what_to_change(kernel):
     assert "neither a folder" in str(failure(kernel, QUESTION, model="local/./absent"))
     with Kernel({"local": {"device": "cuda:99"}}, [Local], discover=False) as elsewhere:
         assert "Change `device`" in str(failure(elsewhere, QUESTION, model=MODEL))
+
+
+def test_a_downloaded_model_is_loaded_without_asking_the_hub(answer, scripted_server):
+    done = subprocess.run(
+        [sys.executable, "-m", "llmbay", "ask", "-m", MODEL, "-t", "0", QUESTION],
+        env=os.environ | {"HF_ENDPOINT": scripted_server.fails(404).url},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.stdout, done.stderr, scripted_server.connections) == (f"{answer.text}\n", "", 0)
 
 
 def test_ctrl_c_ends_the_command_cleanly():

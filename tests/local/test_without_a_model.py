@@ -51,7 +51,7 @@ def test_what_it_cannot_do_is_refused_before_any_download(facts, given, options,
 def test_a_missing_torch_names_the_extra():
     with (
         Kernel({"local": {"routes": {"gpu": {}}}}, [Local], discover=False) as kernel,
-        pytest.raises(LLMError, match="the extra `local`"),
+        pytest.raises(LLMError, match=r'pip install "\.\[local\]"'),
     ):
         kernel.complete("Hi", model="gpu/a/b")
 

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import torch
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils.logging import set_tqdm_hook
 
 from llmbay import Call, LLMError
 
@@ -24,6 +25,7 @@ from ._settings import LocalRoute
 from ._worker import Job
 
 _WEIGHTS = "model.safetensors"
+_INDEX = f"{_WEIGHTS}.index.json"
 
 
 class Choice(NamedTuple):
@@ -50,11 +52,13 @@ class ChatModel:
         self.choice, self._device = choice, _device(choice.device)
         self._network: Any = None
         with self._explained():
+            # Without a network, asking the hub about a downloaded model takes minutes to fail.
+            self._source = _downloaded(choice.name) or choice.name
             config = job.wait_for(
-                lambda: AutoConfig.from_pretrained(choice.name, trust_remote_code=False)
+                lambda: AutoConfig.from_pretrained(self._source, trust_remote_code=False)
             )
             self.tokenizer: Any = AutoTokenizer.from_pretrained(
-                choice.name, trust_remote_code=False
+                self._source, trust_remote_code=False
             )
         if not self.tokenizer.chat_template:
             raise LLMError(
@@ -68,13 +72,12 @@ class ChatModel:
 
     def download(self, job: Job) -> None:
         """Loading would fetch the weights too, but could not be cancelled meanwhile."""
-        name = self.choice.name
+        name = self._source
         if self._network is not None or os.path.isabs(name):
             return
         with self._explained():
             try:
-                index = Path(hf_hub_download(name, f"{_WEIGHTS}.index.json")).read_bytes()
-                files = sorted(set(json.loads(index)["weight_map"].values()))
+                files = _shards(Path(hf_hub_download(name, _INDEX)))
             except errors.EntryNotFoundError:
                 files = [_WEIGHTS]
             for file in files:
@@ -82,15 +85,15 @@ class ChatModel:
 
     def network(self) -> Any:
         if self._network is None:
-            with self._explained():
-                network: Any
-                network, report = AutoModelForCausalLM.from_pretrained(
-                    self.choice.name,
+            with self._explained(), _passing_progress():
+                loaded: Any = AutoModelForCausalLM.from_pretrained(
+                    self._source,
                     dtype=self.choice.dtype,
                     use_safetensors=True,
                     trust_remote_code=False,
                     output_loading_info=True,
                 )
+                network, report = loaded
                 if missing := report["missing_keys"]:  # transformers fills them in at random
                     raise ValueError(f"its files lack weights such as {min(missing)}")
             self._network = network.to(self._device)
@@ -102,6 +105,37 @@ class ChatModel:
             yield
         except Exception as error:
             raise _explain(error, self.choice.name) from error
+
+
+def _downloaded(name: str) -> str | None:
+    """The model's folder in the hub's cache, if it is sure to hold all that loading needs."""
+    config = None if os.path.isabs(name) else try_to_load_from_cache(name, "config.json")
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    try:
+        needed = ["tokenizer.json", "generation_config.json"]
+        needed += _shards(folder / _INDEX) if (folder / _INDEX).exists() else [_WEIGHTS]
+        if "chat_template" not in json.loads((folder / "tokenizer_config.json").read_bytes()):
+            needed.append("chat_template.jinja")
+    except FileNotFoundError:
+        return None
+    return str(folder) if all((folder / file).exists() for file in needed) else None
+
+
+def _shards(index: Path) -> list[str]:
+    return sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+
+
+@contextlib.contextmanager
+def _passing_progress() -> Iterator[None]:
+    """transformers would leave a "Loading weights" bar in every log and above every answer."""
+    quiet = {"disable": None, "leave": False}  # None: only at a terminal
+    earlier = set_tqdm_hook(lambda bar, given, named: bar(*given, **named | quiet))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(earlier)
 
 
 def _explain(error: Exception, name: str) -> LLMError:

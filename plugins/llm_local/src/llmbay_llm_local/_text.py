@@ -43,10 +43,10 @@ class Deltas(TextStreamer):  # type: ignore[misc, unused-ignore]
 
     def put(self, value: Any) -> None:
         if not self.next_tokens_are_prompt and value.item() in self._end_tokens:
-            self.end()
+            self.end()  # type: ignore[no-untyped-call, unused-ignore]
             self.ended = True
         else:
-            super().put(value)
+            super().put(value)  # type: ignore[no-untyped-call, unused-ignore]
 
     def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
         if self.ended:

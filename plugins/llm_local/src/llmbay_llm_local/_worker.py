@@ -103,15 +103,20 @@ class Worker:
 
 def _answer(job: Job, models: dict[str, ChatModel]) -> None:
     """`models` holds the latest model of each route."""
+    route, model = job.call.route.name, job.call.request.model
+    if route not in models:  # said before the imports, which take seconds
+        message = f"Loading {model}, and downloading it if need be."
+        job.call.host.record("loading", message, model=model)
     try:
         from ._generation import generate
         from ._model import ChatModel, Choice
     except ImportError as error:
         raise LLMError(
-            f"Local models need torch and transformers ({error}). Install the extra `local`.",
+            f"Local models need torch and transformers ({error}). "
+            'Run `pip install ".[local]"` in your llmbay clone.',
             code="unsupported",
         ) from error
-    route, choice = job.call.route.name, Choice.of(job.call)
+    choice = Choice.of(job.call)
     if route not in models or models[route].choice != choice:
         models[route] = ChatModel(choice, job)
     generate(models[route], job)
