@@ -109,7 +109,7 @@ def test_a_replayed_repair_is_a_replay(make_kernel, scripted_model):
 
 @pytest.mark.parametrize("earlier", [[], ["Let us talk of Peru.", Message.assistant("Gladly.")]])
 def test_a_fitted_repair_keeps_the_question(make_kernel, scripted_model, earlier):
-    question = "Largest city in Peru? " + "Think hard. " * 150
+    question = "Largest city in Peru? " + "Think hard. " * 120
     scripted_model.answers("Well, " * 200, usage=None).answers(GOOD)
     make_kernel().complete([*earlier, question], output=City, context=[Fitting(budget=900)])
     *_, asked, answer, complaint = scripted_model.requests[1].messages

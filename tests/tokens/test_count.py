@@ -74,6 +74,23 @@ def test_an_image_counts_by_its_pixels_and_a_broken_one_still_counts(kernel_with
     assert min(unseen) > 1600
 
 
+# Each text with its real counts under DeepSeek's vocabulary and SmolLM2's.
+DENSE = [
+    ("臺灣鬱鬱蔥蔥，憂鬱的龜壽與鸚鵡飛過灣邊。" * 20, 460, 1040),
+    ("檔案 %s 無法讀取：權限遭拒\n" * 20, 260, 520),
+    ("x0, y0 = 0x1F3A, 0.70710678  # dx/dt\n" * 20, 500, 620),
+    ("from m.a.io import rd, wr, mk_fs\nrd.op.ch(wr.to.fd, k=v)\n" * 20, 500, 640),
+    (json.dumps([{"id": n**7, "lat": n / 7} for n in range(50)]), 1008, 1727),
+    (json.dumps({"a": {"b": [[n % 9, None] for n in range(50)]}}, indent=2), 516, 467),
+]
+
+
+@pytest.mark.parametrize(("text", "deepseek", "smol"), DENSE, ids=range(len(DENSE)))
+def test_the_estimate_is_not_below_the_real_count(kernel_with, text, deepseek, smol):
+    for model, real in [("deepseek-flash", deepseek), ("smol", smol)]:
+        assert real <= count_text(kernel_with(model), text).tokens < 2.5 * real
+
+
 def test_special_token_text_counts_as_text(kernel_with, byte_tokenizer):
     kernel = kernel_with(tokenizer=byte_tokenizer())
     assert count(kernel, "<|end|>").tokens == count(kernel, "1234567").tokens
@@ -156,9 +173,9 @@ def test_nothing_heavy_is_imported_early_and_a_silent_hub_hangs_nobody(tmp_path)
 
 def test_naming_a_tokenizer_without_the_extra_names_the_extra(kernel_with, monkeypatch):
     monkeypatch.setitem(sys.modules, "tiktoken", None)
-    with pytest.raises(LLMError, match=r"llmbay\[tokenizers\]"):
+    with pytest.raises(LLMError, match=r"\.\[tokenizers\]"):
         count(kernel_with(tokenizer="o200k_base"), "Hi")
-    assert "llmbay[tokenizers]" in count(kernel_with("gpt-4o"), "Hi").reason
+    assert ".[tokenizers]" in count(kernel_with("gpt-4o"), "Hi").reason
 
 
 @pytest.mark.parametrize("name", ["./absent", "o999k_base"])

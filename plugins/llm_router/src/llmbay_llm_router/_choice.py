@@ -11,7 +11,7 @@ from llmbay_tokens import count, estimate, fitting_for, input_room
 from ._settings import PREFIX, Task
 
 _ANY_WINDOW = 4096  # input tokens that a model is taken to hold when its window is not known
-_WORST_OVERCOUNT = 4
+_WORST_OVERCOUNT = 6
 
 
 @dataclass(frozen=True)

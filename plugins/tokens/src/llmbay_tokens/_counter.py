@@ -21,7 +21,7 @@ from llmbay import (
 )
 
 from ._declarations import as_json, as_typescript
-from ._guess import media_tokens, text_tokens
+from ._guess import Column, media_tokens, text_tokens
 
 _STATE_CHARACTERS_PER_TOKEN = 5  # encrypted text in base64
 _MOST_REMEMBERED_TEXTS = 200_000
@@ -136,7 +136,7 @@ class Vocabulary(Counter):
 
 @dataclass(eq=False)
 class Estimate(Counter):
-    per_ideograph: float
+    column: Column
     tool_instructions: int
     """What the server adds to explain tool calling."""
     allowance: float = 1
@@ -146,7 +146,7 @@ class Estimate(Counter):
     per_message, per_call, per_result = 6, 20, 10
 
     def text(self, text: str) -> int:
-        return math.ceil(text_tokens(text, self.per_ideograph) * self.allowance)
+        return math.ceil(text_tokens(text, self.column) * self.allowance)
 
     def declaration(self, tool: Tool) -> str:
         return self.declare(tool)
@@ -160,12 +160,11 @@ class Estimate(Counter):
 
 _FAMILIES = {
     # Claude's vocabulary is not published, so it gets an allowance on top of the known ones.
-    "claude": Estimate(per_ideograph=1.6, tool_instructions=550, allowance=1.25),
-    "deepseek": Estimate(per_ideograph=1.2, tool_instructions=300),
-    "gpt-": Estimate(per_ideograph=1.6, tool_instructions=20, declare=as_typescript),
+    "claude": Estimate(Column.OPENAI, tool_instructions=550, allowance=1.25),
+    "deepseek": Estimate(Column.DEEPSEEK, tool_instructions=300),
+    "gpt-": Estimate(Column.OPENAI, tool_instructions=20, declare=as_typescript),
 }
-# It may have a small vocabulary, which spells Chinese in bytes.
-_ANY_OTHER = Estimate(per_ideograph=2.1, tool_instructions=80)
+_ANY_OTHER = Estimate(Column.ANY, tool_instructions=80)
 
 
 def estimator(model_id: str) -> Estimate:

@@ -7,6 +7,7 @@ import io
 import math
 import re
 import string
+from enum import IntEnum
 
 from llmbay import Document, Image
 
@@ -26,25 +27,41 @@ _CLASS_OF_BYTE = "".join(
     for byte in range(256)
 ).encode()
 # Tokens for each class of byte, and for each change of class, which is where tokenizers split.
-# Fitted to lie just above the highest of o200k_base, cl100k_base and DeepSeek's vocabulary.
+# Each column is fitted to lie above the real count of every sample: see docs/tokens.md.
 _WEIGHTS = {
-    b"a": 0.15,
-    b"A": 0.7,
-    b"0": 0.36,
-    b".": 0.52,
-    b"n": 0.6,
-    b" ": 0.1,
-    b"2": 0.65,
-    b"4": 3.0,
-    b" a": 0.6,
-    b".a": 0.65,
-    b"na": 0.5,
-    b"aA": 1.3,
-    b"0a": 1.9,
-    b" 0": 2.0,
-    b"0.": 1.3,
-    b"a" * 10: 1.2,
+    b"a": (0.15, 0.15, 0.15),
+    b"A": (0.7, 0.7, 0.75),
+    b"0": (0.36, 0.36, 1.01),
+    b".": (0.52, 0.52, 0.52),
+    b"n": (0.6, 0.77, 0.92),
+    b" ": (0.1, 0.1, 0.1),
+    b"2": (0.65, 0.65, 0.93),
+    b"3": (1.91, 1.2, 3.0),
+    b"4": (4.0, 4.0, 4.0),
+    b"aA": (1.3, 1.3, 1.3),
+    b"an": (1.89, 2.07, 1.65),
+    b"a.": (0.16, 0.19, 0.29),
+    b"0a": (1.9, 1.9, 1.52),
+    b"0.": (1.3, 1.3, 0.4),
+    b" a": (0.6, 0.6, 0.6),
+    b" 0": (2.0, 2.0, 1.0),
+    b" .": (0.24, 0.18, 0.0),
+    b"na": (0.69, 0.57, 0.5),
+    b".a": (0.95, 1.51, 1.49),
+    b".A": (0.67, 0.43, 1.56),
+    b". ": (0.17, 0.0, 0.52),
+    b"-.": (2.5, 2.12, 2.5),
+    b".aa.": (2.17, 2.5, 2.5),
+    b"aaaaaaaaaa": (2.5, 1.2, 1.2),
 }
+
+
+class Column(IntEnum):
+    OPENAI = 0
+    DEEPSEEK = 1
+    ANY = 2
+    """Also above a small vocabulary, which spells numbers by digit and Chinese by byte."""
+
 
 _UNSEEN_IMAGE = 2500
 _LARGEST_IMAGE = 4800  # vendors scale larger ones down
@@ -53,11 +70,9 @@ _UNSEEN_PAGES = 10
 _BYTES_PER_PAGE = 20_000
 
 
-def text_tokens(text: str, per_ideograph: float) -> float:
-    """Every character of three bytes counts as an ideograph."""
+def text_tokens(text: str, column: Column) -> float:
     classes = text.encode(errors="replace").translate(_CLASS_OF_BYTE)
-    weighed = [weight * classes.count(pattern) for pattern, weight in _WEIGHTS.items()]
-    return sum(weighed) + per_ideograph * classes.count(b"3")
+    return sum(weights[column] * classes.count(pattern) for pattern, weights in _WEIGHTS.items())
 
 
 def media_tokens(block: Image | Document) -> int:

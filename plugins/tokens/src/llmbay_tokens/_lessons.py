@@ -76,7 +76,7 @@ class Lessons:
             ratio = min(seen * _BAND[1], _HIGHEST)
         elif not kinds(request.messages) <= {Text, ToolCall, ToolResult}:
             return  # media and reasoning are counted high on purpose, which says nothing of text
-        elif seen < (0.2 if isinstance(counter, Estimate) else _LOWEST):
+        elif seen < (0.15 if isinstance(counter, Estimate) else _LOWEST):
             message = (
                 f"{self._model} reported {reported:,} input tokens for about {counted:,} sent. "
                 "The server may have cut the prompt; check its context size."

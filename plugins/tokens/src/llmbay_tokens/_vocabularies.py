@@ -54,7 +54,8 @@ class Vocabularies:
             needed = ["tiktoken"] if is_encoding else ["tokenizers", "huggingface_hub", "jinja2"]
             if not all(map(importlib.util.find_spec, needed)):
                 raise LLMError(
-                    f"The tokenizer {name} needs an extra: pip install 'llmbay[tokenizers]'",
+                    f'The tokenizer {name} needs an extra: run `pip install ".[tokenizers]"` in '
+                    "the llmbay source tree",
                     code="unsupported",
                 )
             remote = is_encoding or (_REPOSITORY.fullmatch(name) and not Path(name).exists())
