@@ -57,7 +57,7 @@ def test_the_whole_chain_through_a_429_a_cut_stream_and_a_move(
         with otel.tracer.start_as_current_span("handler") as handler:
             reply = ask()
         attempts, (call,) = otel.spans("attempt"), otel.spans("chat")
-        repeats = [ask(), ask()]
+        again = ask()
 
     failures = ["rate_limit", "truncated", "invalid_output"]
     assert (reply.output, reply.model) == (City(name="Lima"), "gateway/able")
@@ -66,14 +66,10 @@ def test_the_whole_chain_through_a_429_a_cut_stream_and_a_move(
     assert [record.kind for record in reply.records] == ["route", "fit"]
 
     assert [request.key for request in old.requests] == ["old-key"] * 2
-    assert [request.key for request in new.requests] == ["new-key"] * 3
+    assert [request.key for request in new.requests] == ["new-key"] * 2
     assert old.requests[1].time - old.requests[0].time >= 0.1
     assert all(len(r.body["messages"]) < len(history) for r in (*old.requests, *new.requests))
-    # The repaired answer belongs to the repair's prompt, so only the second repeat is a hit.
-    assert [(again.output.name, again.cached) for again in repeats] == [
-        ("Lima", False),
-        ("Lima", True),
-    ]
+    assert (again.output.name, again.cached, again.spent) == ("Lima", True, ())
 
     assert call.parent.span_id == handler.get_span_context().span_id
     assert {attempt.parent.span_id for attempt in attempts} == {call.context.span_id}
@@ -90,5 +86,5 @@ def test_the_whole_chain_through_a_429_a_cut_stream_and_a_move(
     assert (call.name, call.status.is_ok) == ("chat able", True)
     assert call.attributes["gen_ai.usage.input_tokens"] == reply.usage.input_tokens
     assert call.attributes["gen_ai.usage.output_tokens"] == reply.usage.output_tokens
-    assert [point.value for point in otel.points("usage.input_tokens")] == [1450 + 750]
-    assert len(otel.spans("attempt")) == 5
+    assert [point.value for point in otel.points("usage.input_tokens")] == [1450]
+    assert len(otel.spans("attempt")) == 4

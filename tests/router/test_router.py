@@ -296,3 +296,9 @@ def test_only_a_known_window_is_said_to_cut_the_history(kernel_for):
     unknown, small = explain(kernel, ["Hi", LONG, "And?"], context=[Fitting()])
     assert str(unknown).endswith("(not known), so the history may overflow")
     assert str(small).endswith("so the history would be cut")
+
+
+def test_a_misspelt_task_is_told_the_tasks_there_are():
+    settings = {"router": {"tasks": {"coding": {"models": ["openai/gpt-6-sol"]}}}}
+    with Kernel(settings) as kernel, pytest.raises(LLMError, match="there are: task/coding"):
+        count(kernel, "Hi", model="task/codng")

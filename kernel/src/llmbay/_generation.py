@@ -57,6 +57,12 @@ class Generation:
         name, _, model_id = model.partition("/")
         if model_id and name in self.routes:
             return self.routes[name]
+        aliases = sorted(alias for share in self.shares.values() for alias in share.aliases)
+        if similar := [alias for alias in aliases if alias.partition("/")[0] == name]:
+            raise LLMError(
+                f"{model!r} is not a model. Of {name}/ there are: {', '.join(similar[:20])}.",
+                code="no_route",
+            )
         fault = f"There is no route {name!r}" if model_id else f"{model!r} is not route/model-id"
         match = nearest(name, self.routes) if model_id else None
         names = ", ".join(sorted(self.routes)[:20]) or "none; install a provider plugin"
