@@ -39,8 +39,9 @@ class Environment:
         run("uv", "pip", "install", "--python", self.python, *arguments, env=WITH_PROXIES)
 
     def megabytes(self):
-        """On disk, with the bytecode that pip compiles."""
-        size = int(run("du", "-sk", self.folder / "lib").split()[0]) * 1024 / 1e6
+        """All files, with the bytecode that pip compiles. `du` would vary with the file system."""
+        files = filter(Path.is_file, (self.folder / "lib").rglob("*"))
+        size = sum(file.stat().st_size for file in files) / 1e6
         print(f"{size:.1f} MB installed")  # for the docs; `pytest -rP` shows it
         return size
 
