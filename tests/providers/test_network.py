@@ -31,6 +31,16 @@ def test_one_connection_serves_answers_and_errors_alike(kernel, server, protocol
     assert server.connections == 1
 
 
+def test_a_kept_connection_that_is_hung_up_on_costs_one_resend_and_no_more(kernel, server):
+    def hang_up(request):
+        raise ConnectionResetError
+
+    server.answers("One").responds(hang_up).answers("Two").responds(hang_up)
+    assert [kernel.complete("Hi", model="chat/m").text for _ in range(2)] == ["One", "Two"]
+    assert (failure(kernel).code, len(server.requests)) == ("connection", 5)
+    assert (failure(kernel).code, len(server.requests)) == ("connection", 6)
+
+
 def test_a_body_that_stays_open_after_its_last_event_is_not_waited_for(kernel, server):
     server.sends(*w.chat(*w.say("Hi")).writes, 60.0)
     assert kernel.complete("Hi", model="chat/m").text == "Hi"

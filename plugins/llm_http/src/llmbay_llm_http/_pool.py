@@ -36,6 +36,7 @@ _parsed_url = lru_cache(maxsize=1024)(httpx.URL)
 class Pool:
     def __init__(self) -> None:
         self._by_origin: dict[tuple[str, bytes], AiohttpTransport] = {}
+        self._kept_alive: set[tuple[str, bytes]] = set()
         self._responses: weakref.WeakSet[httpx.Response] = weakref.WeakSet()
 
     async def send(
@@ -55,7 +56,16 @@ class Pool:
             content=content,
             extensions={"timeout": {"connect": connect_timeout}},
         )
-        response = await self._by_origin[origin].handle_async_request(request)
+        may_be_stale = origin in self._kept_alive
+        try:
+            response = await self._by_origin[origin].handle_async_request(request)
+        except TRANSPORT_ERRORS as error:
+            # Some servers, such as llama.cpp, close a connection that they promised to keep.
+            self._kept_alive.discard(origin)
+            if may_be_stale and _was_hung_up_on(error.__cause__ or error):
+                return await self.send(url, headers, body, connect_timeout)
+            raise
+        self._kept_alive.add(origin)
         self._responses.add(response)
         return response
 
@@ -64,6 +74,11 @@ class Pool:
             await response.aclose()
         for transport in self._by_origin.values():
             await transport.aclose()
+
+
+def _was_hung_up_on(error: BaseException) -> bool:
+    hang_ups = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+    return isinstance(error, hang_ups) and not isinstance(error, aiohttp.ClientConnectorError)
 
 
 async def _in_slices(body: bytes) -> AsyncIterator[bytes]:
