@@ -194,13 +194,14 @@ def test_start_up_waits_for_a_writer(start, echo, settings):
     "clear",
     [
         lambda path: path.write_text(""),
-        pytest.param(lambda path: path.rename(path.with_name("backup")), marks=linux_only),
+        lambda path: path.rename(path.with_name("backup")),
     ],
 )
-def test_a_file_written_line_by_line_goes_live_whole(start, echo, settings, clear):
+@pytest.mark.parametrize("age", [0, 0.35], ids=["while polling", "with events"])
+def test_a_file_written_line_by_line_goes_live_whole(start, echo, settings, clear, age):
     settings.write_text(at("a"))
     start()
-    time.sleep(0.05)  # past the look that starts to watch the folder
+    time.sleep(age)
     clear(settings)
     for line in at("b").splitlines(keepends=True):
         with settings.open("a") as file:

@@ -38,6 +38,7 @@ class _Change:
     stamp: Stamp
     noticed: float
     due: float
+    by_rename: bool = False
 
 
 class WatchedFile(Generic[T]):
@@ -60,8 +61,8 @@ class WatchedFile(Generic[T]):
         self.reading: Reading[T] = Reading(None, None)
         self.has_writer = False
         """Set by the watcher from a write until its close, which it sees even without a lease."""
-        self.made_in_place = False
-        """Set by the watcher, which alone can tell a new file from one renamed into place."""
+        self.made_in_place: bool | None = None
+        """Set by the watcher, whose events tell a new file from one renamed into place."""
         self._name, self._parse, self._changed, self._private = str(path), parse, changed, private
         self._too_much_lost = too_much_lost
         self._stamp: Stamp = None
@@ -71,7 +72,7 @@ class WatchedFile(Generic[T]):
         self._lock = threading.RLock()
 
     def after_fork(self) -> None:
-        self._lock, self.has_writer, self.made_in_place = threading.RLock(), False, False
+        self._lock, self.has_writer, self.made_in_place = threading.RLock(), False, None
 
     def is_current(self) -> bool:
         """Whether `reading` is of the file as it is now. It costs one `stat`."""
@@ -117,12 +118,15 @@ class WatchedFile(Generic[T]):
     def _follow(self, stamp: Stamp, now: float) -> _Change:
         change = self._change
         earlier = change.stamp if change else self._stamp
-        renamed = stamp and not _same_file(stamp, earlier) and not self.made_in_place
+        renamed = stamp and not _same_file(stamp, earlier) and not self._written_here(stamp)
         if change is None:
             rest = _REST_AFTER_RENAME if renamed else _REST_AFTER_WRITE
             settled = self._known_at == -_NEVER or stamp == earlier
             change = self._change = _Change(stamp, now, now if settled else now + rest)
+            change.by_rename = bool(renamed) and not settled
             self._doubt_at = -_NEVER  # until it is read, even if the old stamp comes back
+        elif change.by_rename and self.made_in_place:  # the event came just after the first look
+            change.by_rename, change.due = False, now + _REST_AFTER_WRITE
         elif stamp != earlier and not renamed:
             # A file that is saved over and over must still get through, unless it is growing.
             growing = stamp and earlier and stamp[1] > earlier[1]
@@ -130,6 +134,10 @@ class WatchedFile(Generic[T]):
                 change.due = now + _REST_AFTER_WRITE
         change.stamp = stamp
         return change
+
+    def _written_here(self, stamp: tuple[int, ...]) -> bool:
+        """With no events to go by: a rename moves the time of change past the time of writing."""
+        return stamp[2] == stamp[3] if self.made_in_place is None else self.made_in_place
 
     def _read(self, change: _Change, now: float) -> bool:
         """False if a writer is in the way."""
