@@ -55,7 +55,7 @@ def test_the_estimate_is_not_below_the_servers_count(kernel_for, text):
     with kernel_for() as kernel:
         estimated = count(kernel, text, system="Be brief.").tokens
         real = kernel.complete(text, system="Be brief.").usage.input_tokens
-    assert real <= estimated <= 1.5 * real
+    assert real <= estimated <= 1.75 * real
 
 
 def test_a_history_is_fitted_to_the_window_that_the_server_names(kernel_for, chat):

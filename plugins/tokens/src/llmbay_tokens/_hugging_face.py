@@ -39,7 +39,10 @@ def download(repository: str) -> Path:
             hf_hub_download(repository, name)
         except RemoteEntryNotFoundError:
             continue
-        except OSError:
+        except OSError as error:
+            # A mirror's 404 lacks the header by which the client knows a missing file.
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
+                continue
             if not isinstance(found[0], str):  # else another program's download will do
                 raise
     return Path(hf_hub_download(repository, _FILES[0]))
