@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from functools import partial
 
 from ._assembler import Assembler
@@ -45,15 +46,15 @@ class Chain:
             raise failure
 
     def _link(self, generation: Generation, stage: str, innermost: Next) -> Next:
-        call_next = partial(self._open, innermost)
+        call_next = _Link(self, innermost, None)
         for middleware in reversed(generation.middleware):
             if middleware.stage == stage:
-                call_next = partial(self._open, _bind(middleware.run, call_next))
+                call_next = _Link(self, middleware.run, call_next)
         return call_next
 
-    def _open(self, step: Next, request: Request) -> AsyncIterator[Event]:
+    def open(self, link: _Link, request: Request) -> AsyncIterator[Event]:
         position = len(self._opened)
-        events = step(request)
+        events = link.run(request, link.inner) if link.inner else link.run(request)
         self._opened.insert(position, events)
         if position > _PRUNE_AFTER:
             self._opened = list(filter(_is_open, self._opened))
@@ -102,8 +103,16 @@ class Chain:
         yield Done(reply)
 
 
-def _bind(run: Callable[[Request, Next], AsyncIterator[Event]], call_next: Next) -> Next:
-    return lambda request: run(request, call_next)
+@dataclass(slots=True)
+class _Link:
+    """What a middleware gets as `call_next`."""
+
+    chain: Chain
+    run: Callable[..., AsyncIterator[Event]]
+    inner: _Link | None
+
+    def __call__(self, request: Request) -> AsyncIterator[Event]:
+        return self.chain.open(self, request)
 
 
 def _is_open(events: object) -> bool:

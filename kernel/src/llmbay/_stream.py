@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import io
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Self
 
@@ -26,7 +25,8 @@ class Progress:
     def __init__(self, kernel: AsyncKernel, request: Request) -> None:
         # The kernel and not just its host: one that nobody refers to closes itself.
         self.request, self._kernel = request, kernel
-        self._text, self._reasoning = io.StringIO(), io.StringIO()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
         self._ending: Reply | LLMError | None = None
         self._reader: asyncio.Task[object] | None = None
         self._stopped: asyncio.Event | None = None
@@ -37,11 +37,11 @@ class Progress:
         try:
             async for event in chain.run(self.request):
                 if type(event) is TextDelta:
-                    self._text.write(event.text)
+                    self._text.append(event.text)
                 elif type(event) is ReasoningDelta:
-                    self._reasoning.write(event.text)
+                    self._reasoning.append(event.text)
                 elif type(event) is Restart:
-                    self._text, self._reasoning = io.StringIO(), io.StringIO()
+                    self._text, self._reasoning = [], []
                 elif type(event) is Done:
                     done = event  # held, so that a caller who leaves at Done cuts nobody short
                     continue
@@ -74,7 +74,7 @@ class Progress:
             await self._stopped.wait()
 
     def partial(self) -> Message:
-        blocks = Reasoning(self._reasoning.getvalue()), Text(self._text.getvalue())
+        blocks = Reasoning("".join(self._reasoning)), Text("".join(self._text))
         unfinished = not isinstance(self._ending, Reply)
         return Message(
             "assistant", tuple(b for b in blocks if b.text), self.request.model, unfinished

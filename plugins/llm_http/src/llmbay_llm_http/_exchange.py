@@ -15,7 +15,7 @@ from ._settings import HttpRouteSettings
 from ._watchdog import Watchdog
 
 if TYPE_CHECKING:
-    import httpx
+    from ._pool import Response
 
 MAX_ERROR_BODY = 2**20  # bytes
 _DRAIN = 0.1  # seconds to wait for the body's end, so that the connection can be used again
@@ -31,7 +31,7 @@ class Exchange:
         settings = endpoint.route.settings
         assert isinstance(settings, HttpRouteSettings), "an HTTP route needs HttpRouteSettings"
         self._http, self._endpoint, self._settings = _pool, endpoint, settings
-        self._response: httpx.Response | None = None
+        self._response: Response | None = None
         self.headers: dict[str, str] = {}
         self.watchdog = Watchdog(settings.timeouts, endpoint.route.origin)
 
@@ -50,17 +50,15 @@ class Exchange:
         url = base + path + (f"{'&' if '?' in path else '?'}{query}" if query else "")
         pool = await endpoint.host.per_loop(self._http.Pool)
         response = self._response = await pool.send(url, sent, body, settings.timeouts.connect)
-        self.headers = {
-            k.lower().decode("latin-1"): v.decode("latin-1") for k, v in response.headers.raw
-        }
-        self._chunks: Any = aiter(response.stream)  # type: ignore[arg-type]
+        self.headers = response.headers
+        self._chunks: Any = aiter(response.body)
         self.watchdog.wait(progressed=False)
-        if response.status_code >= 300:
+        if response.status >= 300:
             error_body = b""
             with contextlib.suppress(*self._http.TRANSPORT_ERRORS):  # the status says enough
                 async with asyncio.timeout(_ERROR_BODY_WAIT):
                     error_body = await self.read(MAX_ERROR_BODY)
-            raise classify(endpoint, response.status_code, self.headers, error_body)
+            raise classify(endpoint, response.status, self.headers, error_body)
         if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
             raise LLMError(
                 f"{endpoint.route.origin} compressed its answer ({excerpt(encoding)}) although it "
@@ -76,7 +74,7 @@ class Exchange:
             body += chunk
             self.watchdog.wait(progressed=False)
             if len(body) > most:
-                status = self._response.status_code if self._response else None
+                status = self._response.status if self._response else None
                 message = f"The body of an HTTP {status} is over {most:,} bytes. Check base_url."
                 raise LLMError(message, code="too_large", status=status)
         return bytes(body)
@@ -90,7 +88,7 @@ class Exchange:
                             await anext(self._chunks, None)
             finally:
                 await self._chunks.aclose()
-                await self._response.stream.aclose()  # type: ignore[union-attr]
+                await self._response.body.aclose()
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[Watchdog]:

@@ -13,6 +13,7 @@ import urllib.request
 import weakref
 from collections.abc import AsyncIterator, Mapping
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from llmbay import LLMError, importing
 
@@ -33,15 +34,23 @@ _SLICE = 2**20  # bytes
 _parsed_url = lru_cache(maxsize=1024)(httpx.URL)
 
 
+class Response(NamedTuple):
+    """All that is needed of httpx's response, which would keep its request and body alive."""
+
+    status: int
+    headers: dict[str, str]
+    body: httpx.AsyncByteStream
+
+
 class Pool:
     def __init__(self) -> None:
         self._by_origin: dict[tuple[str, bytes], AiohttpTransport] = {}
         self._kept_alive: set[tuple[str, bytes]] = set()
-        self._responses: weakref.WeakSet[httpx.Response] = weakref.WeakSet()
+        self._bodies: weakref.WeakSet[httpx.AsyncByteStream] = weakref.WeakSet()
 
     async def send(
         self, url: str, headers: Mapping[str, str], body: bytes | None, connect_timeout: float
-    ) -> httpx.Response:
+    ) -> Response:
         target = _parsed_url(url)
         origin = target.scheme, target.netloc
         if origin not in self._by_origin:
@@ -66,12 +75,14 @@ class Pool:
                 return await self.send(url, headers, body, connect_timeout)
             raise
         self._kept_alive.add(origin)
-        self._responses.add(response)
-        return response
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._bodies.add(response.stream)
+        fields = {k.lower().decode("latin-1"): v.decode("latin-1") for k, v in response.headers.raw}
+        return Response(response.status_code, fields, response.stream)
 
     async def aclose(self) -> None:
-        for response in list(self._responses):  # or their readers would never be woken
-            await response.aclose()
+        for body in list(self._bodies):  # or their readers would never be woken
+            await body.aclose()
         for transport in self._by_origin.values():
             await transport.aclose()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import AsyncIterator
 
 from llmbay import (
@@ -48,7 +47,7 @@ class Retry:
         elif earlier := await ledger.latest(self._policy(request)[1]):
             # A process that died while waiting still owes the rest of that wait.
             await asyncio.sleep(earlier.resume_at - time.time())
-        failures: deque[FailedAttempt] = deque(maxlen=_MOST_LISTED)
+        failures: tuple[FailedAttempt, ...] = ()
         while True:
             delivered = False
             try:
@@ -56,16 +55,16 @@ class Retry:
                     if isinstance(event, Delta):
                         delivered = True
                     elif failures and type(event) is Done:
-                        event = Done(event.reply.replace(failed_attempts=tuple(failures)))
+                        event = Done(event.reply.replace(failed_attempts=failures))
                     yield event
                 return
             except LLMError as error:
-                error.failed_attempts = tuple(failures)
+                error.failed_attempts = failures
                 if not error.retryable or (delivered and not request.restartable):
                     raise
                 if (delay := await self._spend(request, error, ledger)) is None:
                     raise
-                failures.append(FailedAttempt.of(error))
+                failures = (*failures, FailedAttempt.of(error))[-_MOST_LISTED:]
                 if delivered:
                     yield Restart(failures[-1])
                 await self._host.wait_for_move(error, delay)
