@@ -138,3 +138,26 @@ def sdk_sync(urls):
             yield create().choices[0].message.content
 
     return lambda job: functools.partial(call, job, *method(job))
+
+
+def transport_async(urls):
+    """Not a peer: llmbay's transport and JSON parser alone, with no checks and no features."""
+    import httpx
+    import msgspec
+    from httpx_aiohttp import AiohttpTransport
+
+    transport = AiohttpTransport(limits=httpx.Limits(max_connections=None))
+
+    async def call(job):
+        body = {"model": job.model, "stream": True, "messages": job.messages, "tools": job.tools}
+        url = f"{urls['http']}/v1/chat/completions"
+        request = httpx.Request("POST", url, content=msgspec.json.encode(body))
+        response, rest = await transport.handle_async_request(request), b""
+        async for data in response.aiter_raw():
+            *events, rest = (rest + data).split(b"\n\n")
+            for event in events:
+                for choice in msgspec.json.decode(event[6:])["choices"] if b"{" in event else ():
+                    if text := choice["delta"].get("content"):
+                        yield text
+
+    return lambda job: functools.partial(call, job)

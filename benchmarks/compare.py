@@ -16,10 +16,13 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PEERS = {"llmbay_async": ["sdk_async", "sdk_aiohttp_async"], "llmbay_sync": ["sdk_sync"]}
+FLOOR = "transport_async"
 
 
 def collect(options, bytecode):
     runs = {name: [] for ours, peers in PEERS.items() for name in (ours, *peers)}
+    if options.suite == "core":
+        runs[FLOOR] = []
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     environment["PYTHONPYCACHEPREFIX"] = bytecode
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -27,7 +30,7 @@ def collect(options, bytecode):
         urls = server.stdout.readline()
 
         def work(name, suite, scale):
-            python = options.llmbay if name in PEERS else options.sdks
+            python = options.llmbay if name in (*PEERS, FLOOR) else options.sdks
             command = [python, HERE / "worker.py", name, suite, urls, str(scale)]
             return json.loads(subprocess.check_output(command, env=environment))
 
@@ -54,6 +57,9 @@ def show(table):
             cells += [f"{cost:,.{1 if cost < 100 else 0}f}" for cost in (mine, best)]
             cells.append(f"**{best / mine:.2f}**")
         print(f"| {' | '.join([workload, *cells])} |")
+    for workload, cost in table.get(FLOOR, {}).items():
+        best = min(table[peer][workload] for peer in PEERS["llmbay_async"])
+        print(f"The transport alone, {workload}: {cost:,.1f}, a ratio of {best / cost:.2f}")
 
 
 def main():

@@ -110,8 +110,8 @@ class ChatDecoder(Decoder):
             # Some servers repeat the whole message at the end of a stream.
             if delta := choice.delta or (None if self._streamed else choice.message):
                 self._streamed = True
-                self._read(delta, whole=choice.delta is None)
-                if len(events) > before:
+                self._read(delta, choice.delta is None)
+                if self._reason_came_last and len(events) > before:
                     self._reason_came_last = False
             if choice.finish_reason:
                 self._note_reason(choice.finish_reason)

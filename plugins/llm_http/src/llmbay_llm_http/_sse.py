@@ -11,6 +11,7 @@ import codecs
 from llmbay import LLMError
 
 MAX_EVENT = 64 * 2**20  # bytes
+_CR, _LF = b"\r\n"  # as numbers, which are found several times faster
 # Events that gateways add, which are no part of any protocol's answer and need not be JSON.
 _CHATTER = {b"ping", b"keepalive", b"keep-alive", b"heartbeat", b"status", b"progress"}
 
@@ -22,46 +23,54 @@ class EventReader:
         self.head = b""
         """How the body began."""
         self._is_json = self._after_cr = self._begun = False
-        self._name = b""
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._size = 0
+        self._unfinished = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if not self._begun:
             chunk = self._begin(chunk)
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or _CR in chunk:
             chunk = self._with_plain_line_ends(chunk)
-        lines = [chunk] if self._is_json else chunk.split(b"\n")
-        rest = lines.pop()
-        if lines and self._line:
-            lines[0] = bytes(self._line + lines[0])
-            self._line.clear()
-        if rest:
-            self._line += rest
-        payloads, data = [], self._data
-        for line in lines:
-            if line[:5] == b"data:":
-                data.append(line[5:])
-            elif line:
-                if line[:6] == b"event:":
-                    self._name = line[6:].strip()
-            elif self._name == b"error":
-                self.error = b"\n".join(data)
+        if self._unfinished or self._is_json:
+            chunk = self._joined(chunk)
+        events = chunk.split(b"\n\n")
+        if rest := events.pop():
+            self._unfinished += rest
+        payloads = []
+        for event in events:
+            is_one_line = event[:5] == b"data:" and _LF not in event
+            payload = event[5:] if is_one_line else self._data_of(event)
+            if self.error is not None:
                 break
-            else:
-                if data and self._name not in _CHATTER:
-                    payloads.append(b"\n".join(data))
-                data.clear()
-                self._name = b""
-        self._size = 0 if payloads or not (data or self._line) else self._size + len(chunk)
-        if self._size > MAX_EVENT:
-            raise LLMError(f"The server sent an event of over {MAX_EVENT:,} bytes.", "too_large")
+            if payload and not payload.isspace():
+                payloads.append(payload)
         return payloads
 
     def end(self) -> list[bytes]:
         """What was left without its blank line. It may be whole, or cut anywhere."""
-        return [bytes(self._line)] if self._is_json else self.feed(b"\n\n\n")
+        return [bytes(self._unfinished)] if self._is_json else self.feed(b"\n\n\n")
+
+    def _joined(self, chunk: bytes) -> bytes:
+        """Nothing until an event is complete, so that a long one is not searched over and over."""
+        held = self._unfinished
+        held += chunk
+        if self._is_json or held.find(b"\n\n", -len(chunk) - 1) < 0:
+            if len(held) > MAX_EVENT:
+                message = f"The server sent an event of over {MAX_EVENT:,} bytes."
+                raise LLMError(message, code="too_large")
+            return b""
+        self._unfinished = bytearray()
+        return bytes(held)
+
+    def _data_of(self, event: bytes) -> bytes | None:
+        name, data = b"", []
+        for line in event.split(b"\n"):
+            if line[:5] == b"data:":
+                data.append(line[5:])
+            elif line[:6] == b"event:":
+                name = line[6:].strip()
+        if name == b"error":
+            self.error = b"\n".join(data)
+        return None if name in _CHATTER else b"\n".join(data)
 
     def _begin(self, chunk: bytes) -> bytes:
         chunk = self.head + chunk

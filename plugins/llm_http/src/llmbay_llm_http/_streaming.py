@@ -35,7 +35,7 @@ async def stream(
                 watchdog.waiter, progressed, failure = None, False, None
                 try:
                     for payload in reader.feed(chunk):
-                        if not (decoder.ended or payload.isspace() or not payload):
+                        if not decoder.ended:
                             progressed |= decoder.feed(payload)
                 except VendorError as error:
                     failure = error  # the deltas before it still belong to the caller

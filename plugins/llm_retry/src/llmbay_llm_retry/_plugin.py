@@ -52,7 +52,7 @@ class Retry:
             delivered = False
             try:
                 async for event in call_next(request):
-                    if isinstance(event, Delta):
+                    if not delivered and isinstance(event, Delta):
                         delivered = True
                     elif failures and type(event) is Done:
                         event = Done(event.reply.replace(failed_attempts=failures))
