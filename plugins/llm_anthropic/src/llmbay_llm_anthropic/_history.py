@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw
-from msgspec.json import encode
 
 from llmbay import (
     Block,
@@ -20,7 +19,7 @@ from llmbay import (
     ToolCall,
     ToolResult,
 )
-from llmbay_llm_http import call_id, encoded, object_arguments, own_state
+from llmbay_llm_http import call_id, encoded, object_arguments, own_state, ready_to_send
 
 from ._stream import PROTOCOL, UNBOUND
 
@@ -52,14 +51,14 @@ def has_lost_binding(request: Request) -> bool:
     return False
 
 
-def _content(message: Message, model: str) -> list[Raw]:
+def _content(message: Message, model: str) -> list[Any]:
     blocks: Sequence[Block] = message.blocks
     if message.role == "system":  # not every model takes that role within the history
         blocks = [Text(f"<system>{message.text}</system>")]
     parts = [part for block in blocks if (part := _part(block, message.model == model))]
     while parts and "thinking" in parts[-1]["type"]:  # a turn cannot end in it
         parts.pop()
-    return [Raw(encode(part)) for part in parts]
+    return ready_to_send(parts, message)
 
 
 def _part(block: Block, is_maker: bool) -> dict[str, Any] | None:

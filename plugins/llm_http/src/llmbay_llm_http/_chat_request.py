@@ -29,6 +29,7 @@ from ._encoding import (
     json_body,
     object_arguments,
     own_state,
+    ready_to_send,
     result_text,
     split_system,
 )
@@ -123,7 +124,7 @@ def _messages(request: Request, dialect: ChatDialect) -> list[Any]:
     return [*entries, {"role": "user", "content": attachments}] if attachments else entries
 
 
-def _message(message: Message, model: str, dialect: ChatDialect) -> tuple[list[Raw], list[Any]]:
+def _message(message: Message, model: str, dialect: ChatDialect) -> tuple[list[Any], list[Any]]:
     """The message's entries, and the media of its results, which only a user turn can carry."""
     entries: list[dict[str, Any]] = []
     attachments: list[Any] = []
@@ -143,7 +144,7 @@ def _message(message: Message, model: str, dialect: ChatDialect) -> tuple[list[R
                 )
                 attachments += [{"type": "text", "text": f"From tool call {sent_id}:"}, *media]
             entries.append({"role": "tool", "tool_call_id": sent_id, "content": text})
-    return [Raw(encode(entry)) for entry in entries], attachments
+    return ready_to_send(entries, message), attachments
 
 
 def _assistant(message: Message, model: str, dialect: ChatDialect) -> dict[str, Any]:

@@ -13,6 +13,8 @@ import msgspec
 
 from llmbay import (
     Call,
+    Document,
+    Image,
     LLMError,
     Message,
     ProviderState,
@@ -42,6 +44,15 @@ def encoded(items: Iterable[Item], variant: Hashable, encode: Callable[[Item], T
             result = item.memo[variant] = encode(item)
         results.append(result)
     return results
+
+
+def ready_to_send(parts: list[dict[str, Any]], message: Message) -> list[Any]:
+    """A message's parts as JSON, unless it has media, of which that would be one more copy."""
+    for block in message.blocks:
+        for inner in block.content if type(block) is ToolResult else (block,):
+            if isinstance(inner, (Image, Document)):
+                return parts
+    return [msgspec.Raw(msgspec.json.encode(part)) for part in parts]
 
 
 def json_body(body: dict[str, Any], request: Request) -> bytes:

@@ -30,6 +30,7 @@ from llmbay_llm_http import (
     json_body,
     object_arguments,
     own_state,
+    ready_to_send,
     result_text,
     schema_format,
     split_system,
@@ -90,7 +91,7 @@ def _tool(tool: Tool) -> Raw:
     return Raw(encode({"type": "function", "strict": False} | function_fields(tool)))
 
 
-def _items(message: Message, model: str) -> list[Raw]:
+def _items(message: Message, model: str) -> list[Any]:
     blocks: Any = message.blocks
     if message.role == "assistant":
         items = _assistant_items(message, message.model == model)
@@ -100,7 +101,7 @@ def _items(message: Message, model: str) -> list[Raw]:
         plain = len(blocks) == 1 and type(blocks[0]) is Text
         content = blocks[0].text if plain else [_part(block) for block in blocks] or ""
         items = [{"role": message.role, "content": content}]
-    return [Raw(encode(item)) for item in items]
+    return ready_to_send(items, message)
 
 
 def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
