@@ -41,6 +41,16 @@ def test_a_kept_connection_that_is_hung_up_on_costs_one_resend_and_no_more(kerne
     assert (failure(kernel).code, len(server.requests)) == ("connection", 6)
 
 
+def test_nothing_is_resent_where_no_connection_was_kept(kernel, server):
+    def hang_up(request):
+        raise ConnectionResetError
+
+    server.plays(Raw(w.chat(*w.say("One")).writes, headers={"connection": "close"}))
+    server.responds(hang_up)
+    kernel.complete("Hi", model="chat/m")
+    assert (failure(kernel).code, len(server.requests)) == ("connection", 2)
+
+
 def test_a_body_that_stays_open_after_its_last_event_is_not_waited_for(kernel, server):
     server.sends(*w.chat(*w.say("Hi")).writes, 60.0)
     assert kernel.complete("Hi", model="chat/m").text == "Hi"

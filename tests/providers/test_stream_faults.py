@@ -227,6 +227,7 @@ WHOLE_MESSAGE = {"role": "assistant", "content": TEXT}
             w.sse(*without(w.response_events(*TEXT_ITEM), "output_index", "sequence_number")),
         ),
         no_deltas=("responses", w.responses(TEXT_ITEM[0], TEXT_ITEM[-1])),
+        only_text_done=("responses", w.responses(*TEXT_ITEM[:3], TEXT_ITEM[-3])),
         no_item_done=("responses", w.responses(*TEXT_ITEM[:3], output=[TEXT_ITEM[-1]["item"]])),
     ),
 )
@@ -304,6 +305,19 @@ OVERFLOW = w.openai_error("Too big.", code="context_length_exceeded")
             "responses",
             w.sse(*w.response_events(*TEXT_ITEM[:3], status=None), *w.response_events(*TEXT_ITEM)),
             "truncated",
+        ),
+        first_call_lost=(
+            "responses",
+            w.responses(
+                *w.call_item(1, "b", "book", BOOK_JSON),
+                output=[TIDE_ITEM[-1]["item"], w.call_item(1, "b", "book", BOOK_JSON)[-1]["item"]],
+            ),
+            "truncated",
+        ),
+        an_image_part=(
+            "chat",
+            w.chat(*SAID, w.delta(content=[{"type": "image_url"}])),
+            "unsupported",
         ),
         call_never_finished=(
             "responses",

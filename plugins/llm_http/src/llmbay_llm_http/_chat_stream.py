@@ -28,6 +28,7 @@ _REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
     "refusal": "refusal",
 }
+_NOT_TEXT = "The answer holds an image or sound, which a reply cannot. Ask for text only."
 _FAILURES = ("error", "insufficient_system_resource", "aborted", "abort", "network_error")
 
 
@@ -139,8 +140,7 @@ class ChatDecoder(Decoder):
             else:
                 self._read_parts(content)
         if delta.images or delta.audio:
-            message = "The answer holds an image or sound, which a reply cannot. Ask for text only."
-            raise LLMError(message, code="unsupported")
+            raise LLMError(_NOT_TEXT, code="unsupported")
         if delta.refusal:
             self._refused = True
             self.events.append(TextDelta(delta.refusal))
@@ -161,6 +161,8 @@ class ChatDecoder(Decoder):
                     [thought] if isinstance(thought, str) else [p.get("text", "") for p in thought]
                 )
                 self.events += map(ReasoningDelta, texts)
+            elif part.get("type") in ("image_url", "image", "audio"):
+                raise LLMError(_NOT_TEXT, code="unsupported")
 
     def _read_details(self, details: list[dict[str, Any]], shown: bool) -> None:
         """OpenRouter's signed reasoning comes in fragments, and goes back whole."""

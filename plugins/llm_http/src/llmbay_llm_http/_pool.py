@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import ssl
 import sys
+import time
 import urllib.request
 import weakref
 from collections.abc import AsyncIterator, Mapping
@@ -30,6 +31,7 @@ with importing():
 TRANSPORT_ERRORS = (httpx.TransportError, httpx.InvalidURL, aiohttp.ClientError, OSError)
 # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=15)
+_ROUND_TRIP = 0.5  # seconds; a server that hangs up later may have begun to work, and to bill
 _SLICE = 2**20  # bytes
 _parsed_url = lru_cache(maxsize=1024)(httpx.URL)
 
@@ -65,19 +67,21 @@ class Pool:
             content=content,
             extensions={"timeout": {"connect": connect_timeout}},
         )
-        may_be_stale = origin in self._kept_alive
+        may_be_stale, began = origin in self._kept_alive, time.monotonic()
         try:
             response = await self._by_origin[origin].handle_async_request(request)
         except TRANSPORT_ERRORS as error:
             # Some servers, such as llama.cpp, close a connection that they promised to keep.
             self._kept_alive.discard(origin)
-            if may_be_stale and _was_hung_up_on(error.__cause__ or error):
+            at_once = time.monotonic() - began < _ROUND_TRIP
+            if may_be_stale and at_once and _was_hung_up_on(error.__cause__ or error):
                 return await self.send(url, headers, body, connect_timeout)
             raise
-        self._kept_alive.add(origin)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         self._bodies.add(response.stream)
         fields = {k.lower().decode("latin-1"): v.decode("latin-1") for k, v in response.headers.raw}
+        closes = fields.get("connection", "").lower() == "close"
+        (self._kept_alive.discard if closes else self._kept_alive.add)(origin)
         return Response(response.status_code, fields, response.stream)
 
     async def aclose(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -29,6 +30,8 @@ _ITEM_BY_DELTA = {
     "response.reasoning_summary_text.delta": "reasoning",
     "response.reasoning_text.delta": "reasoning",
 }
+_ANSWERS = ("message", "function_call")
+_LOST = "Part of the answer was lost or repeated on the way."
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
 
@@ -39,6 +42,8 @@ class _Event(msgspec.Struct, gc=False):
     item_id: str | None = None
     delta: Any = None
     arguments: Any = None
+    text: Any = None
+    content_index: Any = None
     item: dict[str, Any] | None = None
     error: Any = None
     output: Any = None
@@ -63,8 +68,8 @@ _RESPONSE = msgspec.json.Decoder(_Response)
 
 
 class _Item:
-    def __init__(self, kind: str, number: int, item_id: str | None) -> None:
-        self.kind, self.number, self.id = kind, number, item_id
+    def __init__(self, kind: str, number: int, index: int | None, item_id: str | None) -> None:
+        self.kind, self.number, self.index, self.id = kind, number, index, item_id
         self.streamed = io.StringIO()
         self.call_id: str | None = None
         self.done = self.has_arguments = False
@@ -102,6 +107,10 @@ class ResponsesDecoder(Decoder):
             if not item.done:
                 self._complete(item, event.arguments or "")
                 item.has_arguments = True
+        elif event.type == "response.output_text.done" and event.content_index == 0:
+            item = self._item("message", event.output_index, event.item_id)
+            if not item.done:
+                self._complete(item, event.text or "")
         elif event.type == "response.output_item.added" and event.item:
             self._open(event.item, event.output_index)
         elif event.type == "response.output_item.done" and event.item:
@@ -126,7 +135,7 @@ class ResponsesDecoder(Decoder):
         return item if item and item.kind == kind else self._new(kind, index, item_id)
 
     def _new(self, kind: str, index: int | None, item_id: str | None) -> _Item:
-        item = _Item(kind, len(self._items), item_id)
+        item = _Item(kind, len(self._items), index, item_id)
         self._items.append(item)
         self._by_key |= {key: item for key in (index, item_id) if key is not None}
         self.keep(1024)
@@ -187,7 +196,7 @@ class ResponsesDecoder(Decoder):
             self.events.append(BlockEnd("reasoning", _state({"summary": []} | fields, *kept)))
         else:
             self.events.append(BlockEnd("opaque", provider_state(PROTOCOL, fields)))
-        if item.kind in ("message", "function_call"):
+        if item.kind in _ANSWERS:
             self._item_was_cut |= fields.get("status") == "incomplete"
         item.streamed = io.StringIO()
 
@@ -196,7 +205,7 @@ class ResponsesDecoder(Decoder):
         if whole.startswith(streamed):
             self._emit(item, whole[len(streamed) :])
         elif whole and whole.strip() != streamed.strip() and not _same_json(whole, streamed):
-            raise LLMError("Part of the answer was lost or repeated on the way.", code="truncated")
+            raise LLMError(_LOST, code="truncated")
 
     def _end(self, response: _Response, status: str) -> None:
         status = response.status if response.status in ("incomplete", "failed") else status
@@ -217,9 +226,14 @@ class ResponsesDecoder(Decoder):
         seen: dict[str, list[_Item]] = {}
         for item in reversed(self._items):
             seen.setdefault(item.kind, []).append(item)
+        listed = Counter(fields["type"] for fields in output)
+        some_unseen = {kind for kind in _ANSWERS if listed[kind] > len(seen.get(kind, ()))}
         for position, fields in enumerate(output, 1):
             if earlier := seen.get(fields["type"]):
-                self._by_key[-position] = earlier.pop()
+                item = self._by_key[-position] = earlier.pop()
+                is_it = item.index == position - 1 or item.id == fields.get("id")
+                if item.kind in some_unseen and not is_it:
+                    raise LLMError(_LOST, code="truncated")
             self._close(fields, -position)
 
     def finish(self) -> Finish | None:
