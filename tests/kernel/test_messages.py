@@ -116,6 +116,7 @@ def test_openai_dicts_become_messages():
         ({"role": "user", "content": [{"type": "image_url", "image_url": "/etc/passwd"}]}, "URL"),
         ({"role": "tool", "tool_call_id": "a", "content": {"degrees": 20}}, "json.dumps"),
         ({"role": "user", "content": [{"text": "Hi", "cache_control": {}}]}, "cache_control"),
+        ({"role": "tool", "tool_call_id": "a", "content": 0}, "json.dumps"),
         ({"role": "tool", "content": "ok"}, "tool_call_id"),
     ],
 )

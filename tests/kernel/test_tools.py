@@ -181,6 +181,8 @@ def test_a_hidden_parameters_type_need_not_exist():
     [
         ({"multipleOf": 0.01}, 0.07, 0.075),
         ({"pattern": r"^\p{L}+$"}, "Zoë", "R2"),
+        ({"pattern": r"^\<[a-z]+\>$"}, "<ab>", "ab"),
+        ({"format": "date-time"}, "2027-01-02T10:00:00Z", "tomorrow"),
         ({"pattern": r"^(?!tmp)"}, "src", "tmp"),
         ({"uniqueItems": True}, [1, True, *({"n": n} for n in range(20_000))], [[1], [1.0]]),
         ({"oneOf": [{"minimum": 5}, {"maximum": 7}]}, 9, 6),
@@ -214,3 +216,10 @@ def test_a_deep_recursive_union_is_checked_at_once(called, strict):
 def test_an_argument_of_the_wrong_shape_is_named(kernel, options):
     with pytest.raises(LLMError, match=f"{next(iter(options))}= takes"):
         kernel.complete("Hi", **options)
+
+
+@pytest.mark.parametrize("schema", [{"name": str}, {"$schema": {}}, {"type": "text"}])
+def test_what_is_no_json_schema_is_refused_before_the_call(kernel, model, schema):
+    with pytest.raises(LLMError, match="schema of output= is invalid"):
+        kernel.complete("Hi", output=schema)
+    assert model.requests == []

@@ -62,7 +62,8 @@ def _from_openai(item: Mapping[str, Any]) -> Message:
         # A tool result's name repeats its call's, so nothing is lost without it.
         if item[key] and (role, key) != ("tool", "name"):
             raise LLMError(f"its key {key!r} would not be sent. Remove it.", "invalid_request")
-    content = item.get("content") or item.get("refusal") or ()
+    if (content := item.get("content")) in (None, ""):
+        content = item.get("refusal") or ()
     if isinstance(content, str):
         blocks: list[Text | Image | Document] = [Text(content)]
     elif isinstance(content, (list, tuple)):

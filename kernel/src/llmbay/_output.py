@@ -26,14 +26,15 @@ class Output:
     def __init__(self, wanted: Any) -> None:
         try:
             self._adapter = None if isinstance(wanted, dict) else pydantic.TypeAdapter(wanted)
-            own = self._adapter.json_schema() if self._adapter else msgspec.to_builtins(wanted)
+            own = self._adapter.json_schema() if self._adapter else wanted
         except pydantic.PydanticUserError as error:
             raise LLMError(
                 f"output={wanted!r} has no JSON Schema: {error.message.splitlines()[0]}",
                 code="invalid_request",
             ) from None
-        self._wanted = wanted if self._adapter else own  # the caller may edit a dict later
         self._checker = Schema(own, "output=")
+        own = self._checker.root
+        self._wanted = wanted if self._adapter else own
         if self._adapter is None:
             self._checker.refuse_if_invalid()  # before a call is paid for
         if own.keys() == {"$ref", "$defs"}:  # how pydantic writes a recursive model

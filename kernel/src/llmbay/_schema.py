@@ -62,10 +62,15 @@ def resolve_ref(root: Mapping[str, Any], ref: str) -> Any:
 
 class Schema:
     def __init__(self, schema: Mapping[str, Any], owner: str) -> None:
-        self._root, self._owner = schema, owner
-        for ref in _refs(schema):
+        self._owner = owner
+        try:
+            self.root: dict[str, Any] = msgspec.to_builtins(dict(schema))
+            """A copy, so that the schema that is sent stays the one that is checked against."""
+        except (TypeError, ValueError) as error:
+            raise self._invalid(f"it is not JSON ({error}). Write it as a JSON Schema") from None
+        for ref in _refs(self.root):
             try:
-                resolve_ref(schema, ref)
+                resolve_ref(self.root, ref)
             except (LookupError, TypeError):
                 raise self._invalid(
                     f"its $ref {ref!r} points at nothing within it, and schemas are never "
@@ -78,7 +83,7 @@ class Schema:
             if self._validator.is_valid(value):
                 return value
             if null_means_absent:
-                value = _Rewrite(self._root, fits, fill=False)(value, self._root)
+                value = _Rewrite(self.root, fits, fill=False)(value, self.root)
             if found := problems(self._validator, value):
                 raise Mismatch(found)
             return value
@@ -87,7 +92,7 @@ class Schema:
         if not self._has_defaults:
             return value
         with self._checking() as fits:
-            return _Rewrite(self._root, fits, fill=True)(value, self._root)
+            return _Rewrite(self.root, fits, fill=True)(value, self.root)
 
     def refuse_if_invalid(self) -> None:
         with self._checking():
@@ -95,13 +100,13 @@ class Schema:
 
     @cached_property
     def _has_defaults(self) -> bool:
-        return any("default" in node for node in _objects(self._root))
+        return any("default" in node for node in _objects(self.root))
 
     @cached_property
     def _validator(self) -> Validator:
         from ._validator import make
 
-        return make(self._root)
+        return make(self.root)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[Fits]:

@@ -39,11 +39,8 @@ class Tool:
                 code="invalid_request",
             )
         self.name, self.description, self.strict = name, valid_unicode(description), strict
-        # A copy, so that the schema that is sent stays the one that calls are checked against.
-        self.parameters: dict[str, Any] = msgspec.to_builtins(
-            dict(parameters or {"type": "object", "properties": {}})
-        )
-        self._schema = Schema(self.parameters, f"tool {name!r}")
+        self._schema = Schema(parameters or {"type": "object", "properties": {}}, f"tool {name!r}")
+        self.parameters = self._schema.root
         self.memo: dict[Hashable, Any] = {}
         """Where plugins keep what they derive from this tool."""
 
@@ -65,7 +62,7 @@ class Tool:
         try:
             typed = _arguments_model(function, _namespace(described), name, hidden)
             parameters = typed.model_json_schema()
-        except (pydantic.PydanticUserError, NameError, TypeError) as error:
+        except (pydantic.PydanticUserError, NameError, SyntaxError, TypeError) as error:
             raise LLMError(
                 f"The function {name!r} cannot be a tool: {str(error).splitlines()[0]}. Give it "
                 "named parameters of types that JSON can carry, or pass Tool(name=, parameters=).",

@@ -9,6 +9,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from datetime import datetime
 from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
@@ -21,17 +22,19 @@ from jsonschema.protocols import Validator
 from referencing.exceptions import Unresolvable
 
 Errors = Iterator[ValidationError]
-BAD_SCHEMA = (jsonschema.SchemaError, Unresolvable, re.error)
+BAD_SCHEMA = (jsonschema.SchemaError, Unresolvable, re.error, pydantic_core.SchemaError)
 _remembered: ContextVar[dict[tuple[int, int], tuple[bool, Any]]] = ContextVar("remembered")
 
 
 def make(schema: Mapping[str, Any]) -> Validator:
+    if not isinstance(schema.get("$schema", ""), str):
+        raise jsonschema.SchemaError("$schema must be a URL")
     stock = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     stock.check_schema(dict(schema), format_checker=None)  # type: ignore[call-arg]
     # With `$schema` left in, a reference to the root would bring the stock keywords back.
     rules = {key: rule for key, rule in schema.items() if key != "$schema"}
     kind = _extended(stock)
-    return kind(rules, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
+    return kind(rules, registry=referencing.Registry(), format_checker=_formats(stock))
 
 
 @contextlib.contextmanager
@@ -87,12 +90,22 @@ def _pattern(validator: Validator, pattern: str, value: Any, schema: Any) -> Err
 
 @lru_cache(maxsize=1024)
 def _matcher(pattern: str) -> Callable[[str], object]:
-    """Pydantic's engine knows Unicode classes and never backtracks; Python's can look around."""
-    try:
-        text = pydantic_core.core_schema.str_schema(pattern=pattern)
-        return pydantic_core.SchemaValidator(text).isinstance_python
-    except pydantic_core.SchemaError:
+    """Python's engine is the nearer to the standard's, but only pydantic's has Unicode classes."""
+    if not re.search(r"\\[pP]\{", pattern):
         return re.compile(pattern).search
+    text = pydantic_core.core_schema.str_schema(pattern=pattern)
+    return pydantic_core.SchemaValidator(text).isinstance_python
+
+
+@cache
+def _formats(stock: type[Validator]) -> jsonschema.FormatChecker:
+    """jsonschema lets any text pass for a date-time unless a further package is installed."""
+    formats = jsonschema.FormatChecker(())
+    formats.checkers.update(stock.FORMAT_CHECKER.checkers)
+    formats.checks("date-time", ValueError)(
+        lambda value: not isinstance(value, str) or bool(datetime.fromisoformat(value.upper()))
+    )
+    return formats
 
 
 @cache
