@@ -131,6 +131,11 @@ def test_json_and_doubled_braces_in_a_template_name_no_field(kernel, asked):
     assert asked() == ['{ "n": 1, "m": {"k": {...}}} {} {x, y}']
 
 
+def test_doubled_braces_may_hold_fields_and_each_other(kernel, asked):
+    run(kernel, "a.jsonl", '{"a": 1}', template='{{"n": {a}, "m": {{"k": {a}}}}} {{{a}}}')
+    assert asked() == ['{"n": 1, "m": {"k": 1}} {1}']
+
+
 def test_a_stop_cell_holds_one_text_or_a_list(kernel, model):
     cells = ['["END", "\\n"]', "['END', '\\n']", "[END]", "[]"]
     run(kernel, "a.tsv", "prompt\tstop\n" + "".join(f"a\t{cell}\n" for cell in cells))

@@ -126,3 +126,16 @@ def test_each_call_has_its_own_key_which_the_model_never_sees(kernel, model, res
     [tool] = model.requests[0].tools
     assert (list(tool.parameters["properties"]), tool.strict) == (["cents"], True)
     assert len({key for key, is_error in results() if not is_error}) == 2
+
+
+async def test_another_task_can_stop_a_turn(kernel, model):
+    model.answers("Once upon", " a time", hold_after=1)
+    chat = AsyncConversation(kernel.aio)
+    turn = chat.stream("A story")
+    pieces = turn.text()
+    assert await anext(pieces) == "Once upon"
+    rest = asyncio.ensure_future(anext(pieces, "the end"))
+    await asyncio.sleep(0)
+    await turn.aclose()
+    assert await rest == "the end"
+    assert (chat.messages[-1].text, chat.messages[-1].interrupted) == ("Once upon", True)

@@ -17,7 +17,7 @@ from ._many import Prompt
 
 # A column may have any name, so whatever is in braces is one, and a misspelt name is an error and
 # not a part of the prompt. Only what is plainly JSON needs no doubled braces.
-_BRACES = re.compile(r"""\{(?P<escaped>\{[^{}]*\})\}|\{(?!\s*["']|[\s.…]*\})(?P<name>[^{}]+)\}""")
+_BRACES = re.compile(r"""\{\{|\{(?!\s*["']|[\s.…]*\})(?P<name>[^{}]+)\}|[{}]""")
 _ESCAPE_ADVICE = "braces that name no field are doubled, {{like this}}"
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["'\]]""")
 _INPUTS = {"prompt", "messages"}
@@ -76,11 +76,20 @@ class Template:
         texts = {name: as_text(value) for name, value in given.items()}
         if not any(map(str.strip, texts.values())):
             raise ValueError("all that the template takes from it is empty. Remove the row.")
-        return Prompt(
-            _BRACES.sub(
-                lambda found: found["escaped"] or texts[plain_name(found["name"])], self._text
-            )
-        )
+        return Prompt(self._filled(texts))
+
+    def _filled(self, texts: dict[str, str]) -> str:
+        closers: list[str] = []  # what each coming `}` stands for: half of a doubled one, nothing
+
+        def replace(found: re.Match[str]) -> str:
+            if found["name"]:
+                return texts[plain_name(found["name"])]
+            if found[0] == "}":
+                return closers.pop() if closers else "}"
+            closers.extend(["", "}"] if found[0] == "{{" else ["}"])
+            return "{"
+
+        return _BRACES.sub(replace, self._text)
 
 
 def as_text(value: Any) -> str:

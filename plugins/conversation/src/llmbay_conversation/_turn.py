@@ -54,12 +54,19 @@ class AsyncTurn(_BaseTurn):
     def __init__(self, events: AsyncGenerator[Event, None], restart: bool) -> None:
         super().__init__(restart)
         self._events = events
+        self._reading, self._stop = asyncio.Lock(), asyncio.Timeout(None)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        return self._seen(await anext(self._events))
+        try:
+            async with self._reading, asyncio.timeout(None) as self._stop:
+                return self._seen(await anext(self._events))
+        except TimeoutError:
+            if self._stop.expired():
+                raise StopAsyncIteration from None
+            raise
 
     async def text(self) -> AsyncIterator[str]:
         """The answer text of every step, with a blank line between steps."""
@@ -68,7 +75,11 @@ class AsyncTurn(_BaseTurn):
                 yield text
 
     async def aclose(self) -> None:
-        await self._events.aclose()
+        """Interrupt the turn. Another task may call this to stop the reader."""
+        if self._reading.locked() and not self._stop.expired():
+            self._stop.reschedule(0)
+        async with self._reading:
+            await self._events.aclose()
 
     async def __aenter__(self) -> Self:
         return self
