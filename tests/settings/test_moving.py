@@ -82,7 +82,7 @@ def test_a_move_that_cannot_go_live_changes_nothing(
     assert (settings.read_text(), credentials.exists()) == ("deepseek: {seed: x}\n", False)
 
 
-def operate(urls, settings, flips, stop):
+def operate(urls, settings, flips, answered, stop):
     """Move the route between two servers and between paths, with broken edits in between."""
     with Kernel(disable=["settings_file", "credentials_local"]) as kernel:
         for number in itertools.count(1):
@@ -90,7 +90,9 @@ def operate(urls, settings, flips, stop):
                 return
             set_route("deepseek", f"{urls[number % 2]}/{number}", f"key-{number}", kernel=kernel)
             flips.value = number
-            stop.wait(0.002 if number < 200 else 0.2)
+            enough = answered.value + 25
+            while answered.value < enough and not stop.wait(0.001):
+                pass
             if number % 10 == 0:
                 good = settings.read_text()
                 broken = ["", good + "[", good + "  base_ulr: x\n"][number // 10 % 3]
@@ -118,12 +120,15 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
     urls, flips, stop = servers.recv(), forking.Value("i", 0), forking.Event()
     monkeypatch.setenv("DEEPSEEK_API_KEY", "key-0")
     settings.write_text(f"model: deepseek/m\ndeepseek:\n  base_url: {urls[0]}/0\n")
-    operator = forking.Process(target=operate, args=(urls, settings, flips, stop), daemon=True)
+    answered = forking.Value("i", 0, lock=False)
+    shared = urls, settings, flips, answered, stop
+    operator = forking.Process(target=operate, args=shared, daemon=True)
     operator.start()
 
     async def ask(times):
         for _ in range(times):
             assert (await kernel.complete("?")).failed_attempts == ()
+            answered.value += 1
 
     async def hundreds_of_requests(count):
         await asyncio.gather(*(ask(2 * count) for _ in range(50)))
@@ -150,8 +155,10 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
     assert sum(map(len, seen)) >= 5000
     for side, requests in enumerate(seen):
         moves = {(int(path.split("/")[1]), key) for path, key in requests}
-        assert len(moves) > 10
+        assert len(moves) > 20
         assert [move for move in moves if move[1] != f"key-{move[0]}" or move[0] % 2 != side] == []
     assert later[0] <= threads
     assert later[1] <= descriptors + 50  # at most, each pool fills up
-    assert later[2] - blocks < 4000  # less than one object a request
+    new_connections = max(0, later[1] - descriptors)
+    one_for_each_later_request = sum(map(len, seen)) - 1000
+    assert later[2] - blocks < one_for_each_later_request + 100 * new_connections

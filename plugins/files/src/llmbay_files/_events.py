@@ -13,6 +13,7 @@ from inotify_simple import INotify, flags, masks  # type: ignore[import-untyped]
 from ._watched import WatchedFile
 
 _REPLACED = masks.MOVE | flags.CREATE | flags.DELETE
+_WRITTEN = flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE
 _WANTED = _REPLACED | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB | flags.EXCL_UNLINK
 
 
@@ -29,13 +30,15 @@ class Events:
                 self._latest.clear()
             elif not kind & flags.ATTRIB:
                 self._latest[watch, name] = kind
-        watches, places = set(), {}
+        watches, places, linked = set(), {}, set()
         for path in {file.path for file in files}:
             target = Path(os.path.realpath(path))
             links = filter(os.path.islink, (path, *path.parents))
             watches |= {self._watch(link.parent) for link in links}
             watches.add(own := self._watch(next(filter(os.path.isdir, target.parents))))
             places[path] = own, target.name
+            if target != path:
+                linked.add(path)
         for watch in self._watches - watches - {None}:
             with suppress(OSError):  # its folder is gone
                 self.inotify.rm_watch(watch)
@@ -44,7 +47,9 @@ class Events:
         for file in files:
             latest = self._latest[places[file.path]]
             file.has_writer = bool(latest & flags.MODIFY)
-            file.made_in_place = bool(latest & (flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE))
+            # With no event, a link was changed, or else the file changed before it was watched.
+            known = latest or file.path in linked
+            file.made_in_place = bool(latest & _WRITTEN) if known else None
         return None not in watches
 
     def _watch(self, folder: Path) -> int | None:
