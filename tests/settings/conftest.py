@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from llmbay import Finish, Kernel, Route, RouteSettings, Section, TextDelta
 from llmbay_cli import main
-from llmbay_credentials_local import LocalCredentials
+from llmbay_credentials_local import EnvironmentKeys, LocalCredentials
 from llmbay_settings_file import SettingsFile
 
 
@@ -61,11 +61,11 @@ def echo():
 
 @pytest.fixture
 def start(echo):
-    """Start a kernel that has the two plugins under test and `echo`."""
+    """Start a kernel that has the plugins under test and `echo`."""
     started = []
 
     def start(**arguments):
-        plugins = [SettingsFile, LocalCredentials, echo]
+        plugins = [SettingsFile, LocalCredentials, EnvironmentKeys, echo]
         started.append(Kernel(plugins=plugins, discover=False, **arguments))
         return started[-1].__enter__()
 

@@ -47,6 +47,38 @@ def test_a_new_key_in_a_dotenv_waits_too(start, save, settings):
     assert kernel.complete("?").text == "https://a old"
 
 
+@pytest.mark.parametrize("used_before", [True, False])
+def test_a_new_key_in_the_environment_waits_too(start, save, settings, monkeypatch, used_before):
+    monkeypatch.setenv("GATEWAY_KEY", "old")
+    settings.write_text(ROUTE.format("a"))
+    kernel = start()
+    if used_before:
+        kernel.complete("?")
+    save(settings, ROUTE.format("b") + TYPO)
+    monkeypatch.setenv("GATEWAY_KEY", "new")
+    assert kernel.complete("?").text == "https://a old"
+    save(settings, ROUTE.format("b"))
+    assert kernel.complete("?").text == "https://b new"
+
+
+def test_a_first_key_in_the_environment_is_not_sent_meanwhile(start, save, settings, monkeypatch):
+    settings.write_text(ROUTE.format("a"))
+    kernel = start()
+    save(settings, ROUTE.format("b") + TYPO)
+    monkeypatch.setenv("GATEWAY_KEY", "new")
+    with pytest.raises(LLMError, match="settings that stand refused"):
+        kernel.complete("?")
+
+
+def test_a_key_exported_straight_after_a_save_never_meets_the_old_url(start, settings, monkeypatch):
+    monkeypatch.setenv("GATEWAY_KEY", "old")
+    settings.write_text(ROUTE.format("a"))
+    kernel = start()
+    settings.write_text(ROUTE.format("b"))
+    monkeypatch.setenv("GATEWAY_KEY", "new")
+    assert kernel.complete("?").text == "https://b new"
+
+
 def test_refused_settings_hold_up_neither_a_bound_key_nor_a_removal(
     sent, save, settings, credentials
 ):

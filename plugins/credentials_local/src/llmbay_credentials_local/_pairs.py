@@ -62,7 +62,10 @@ class Pairs:
             self.pair(want, key, generation)
             self._reported.discard(want)
             return key.reveal()
-        advice = f"Mend the settings, or bind the key to {want.origin} in credentials.yaml. {fault}"
+        advice = (
+            f"Mend the settings, or keep the key only in credentials.yaml, bound to {want.origin}. "
+            f"{fault}"
+        )
         last = self._keys.get(want)
         if not last or want.has_moved(last[1], generation):
             raise LLMError(
