@@ -11,12 +11,15 @@ from llmbay import (
     LLMError,
     Middleware,
     PluginError,
+    Request,
     Route,
     RouteSettings,
     Section,
     TextDelta,
     hookimpl,
 )
+from llmbay_credentials_local import EnvironmentKeys
+from llmbay_settings_file import SettingsFile
 from llmbay_testing import ScriptedModel
 
 
@@ -128,6 +131,12 @@ def test_middleware_changes_requests_shares_context_and_adds_events(make, model)
     assert (events, done.reply.model) == (["noted", "scripted", TextDelta("Hi")], "scripted/other")
 
 
+def test_a_printed_request_leaves_out_its_context():
+    shown = repr(Request.build("Go", "r/m", context=["private"]))
+    assert "model='r/m'" in shown
+    assert "private" not in shown
+
+
 def test_every_generator_is_closed_even_if_middleware_forgets(make, model):
     kept, closed = [], []
 
@@ -207,6 +216,7 @@ def test_keys_come_from_sources_in_a_stated_order(make, monkeypatch):
     assert key(Vault) == "vault https://example.com"
     monkeypatch.setenv("STORED", "environment")
     assert (key(Vault), key(Vault, Override)) == ("environment", "override")
+    assert key(EnvironmentKeys, SettingsFile, Override) == "override"
 
 
 @pytest.mark.parametrize(

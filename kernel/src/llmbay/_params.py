@@ -71,6 +71,8 @@ class Params(Settings):
 
     def over(self, defaults: Params) -> Params:
         """These parameters, with `defaults` where they are silent."""
+        if self is NO_PARAMS:
+            return defaults
         mine = self.given()
         for name in mine.keys() & {"extra_body", "extra_headers"}:
             mine[name] = laid_over(getattr(defaults, name), mine[name])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
+import msgspec
 import pydantic
 
 from ._convert import Input, to_messages
@@ -43,8 +43,7 @@ class Options(TypedDict, total=False):
     extra_headers: Mapping[str, str] | None
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     messages: tuple[Message, ...]
     model: str
     """`route/model-id`."""
@@ -54,13 +53,13 @@ class Request:
     output: Output | None = None
     restartable: bool = True
     """Middleware may start over after a delta, provided that it yields `Restart` first."""
-    context: dict[type, Any] = field(default_factory=dict, repr=False)
+    context: dict[type, Any] = {}
     """Objects that plugins hand each other, keyed by class and base classes. Never sent."""
     appended: int = 0
     """How many of the last messages middleware has added to the caller's latest turn."""
     has_fallback: bool = False
     """Another model will be tried if this one is unavailable, so it is not worth waiting for."""
-    pinned: Route | None = field(default=None, repr=False)
+    pinned: Route | None = None
 
     @classmethod
     def build(
@@ -102,7 +101,15 @@ class Request:
         return self.pinned
 
     def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        return msgspec.structs.replace(self, **changes)
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        """Leaves out what plugins hand each other, which is not known to be fit for a log."""
+        shown = (name for name in self.__struct_fields__ if name not in ("context", "pinned"))
+        return [(name, getattr(self, name)) for name in shown]
+
+    def __repr__(self) -> str:
+        return f"Request({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         sent = self.messages, self.model, self.tools, self.params, self.output, self.restartable

@@ -57,16 +57,8 @@ class Pool:
         origin = target.scheme, target.netloc
         if origin not in self._by_origin:
             self._by_origin[origin] = _transport(target)
-        content: bytes | AsyncIterator[bytes] | None = body
-        if body and len(body) > _SLICE:
-            headers, content = {**headers, "content-length": str(len(body))}, _in_slices(body)
-        request = httpx.Request(
-            "GET" if body is None else "POST",
-            target,
-            headers=headers,
-            content=content,
-            extensions={"timeout": {"connect": connect_timeout}},
-        )
+        request = _request(target, headers, body)
+        request.extensions["timeout"] = {"connect": connect_timeout}
         may_be_stale, began = origin in self._kept_alive, time.monotonic()
         try:
             response = await self._by_origin[origin].handle_async_request(request)
@@ -94,6 +86,17 @@ class Pool:
 def _was_hung_up_on(error: BaseException) -> bool:
     hang_ups = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
     return isinstance(error, hang_ups) and not isinstance(error, aiohttp.ClientConnectorError)
+
+
+def _request(url: httpx.URL, headers: Mapping[str, str], body: bytes | None) -> httpx.Request:
+    if body and len(body) > _SLICE:
+        headers = {**headers, "content-length": str(len(body))}
+        return httpx.Request("POST", url, headers=headers, content=_in_slices(body))
+    # Given `content`, httpx would work out the host and the length, which aiohttp does anyway.
+    method, stream = "GET" if body is None else "POST", httpx.ByteStream(body or b"")
+    request = httpx.Request(method, url, headers=headers, stream=stream)
+    request.read()
+    return request
 
 
 async def _in_slices(body: bytes) -> AsyncIterator[bytes]:
