@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from llmbay import AsyncKernel, Finish, Kernel, LLMError, TextDelta
+from llmbay import AsyncKernel, Done, Finish, Kernel, LLMError, TextDelta
 from llmbay_testing import Answer
 
 
@@ -58,6 +58,24 @@ async def test_leaving_an_async_stream_closes_it(settings, server):
     async with AsyncKernel(settings) as kernel:
         async with kernel.stream("Hi") as stream:
             assert await anext(stream.text()) == "Li"
+        await asyncio.to_thread(server.wait_for_abandoned)
+
+
+async def test_text_and_events_may_be_read_in_turns(scripted_model):
+    scripted_model.answers("a", "b", "c", "d", reasoning="Hm.")
+    async with AsyncKernel(plugins=[scripted_model], discover=False) as kernel:
+        stream = kernel.stream("Hi", model="scripted/m")
+        texts, events = stream.text(), aiter(stream)
+        turns = [await anext(reader) for reader in (texts, events, texts)]
+        assert turns == ["a", TextDelta("b"), "c"]
+        assert [event async for event in stream] == [TextDelta("d"), Done(stream.reply)]
+        assert (stream.reply.text, stream.partial.reasoning) == ("abcd", "Hm.")
+
+
+async def test_dropping_an_async_stream_closes_it(settings, server):
+    async with AsyncKernel(settings) as kernel:
+        async for _ in kernel.stream("Hi").text():
+            break
         await asyncio.to_thread(server.wait_for_abandoned)
 
 

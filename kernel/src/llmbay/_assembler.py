@@ -40,10 +40,13 @@ class _Draft:
 
 
 class Assembler:
+    __slots__ = ("_drafts", "_latest", "_open", "_request", "_room", "finish")
+
     def __init__(self, request: Request) -> None:
         self._request = request
         self._drafts: list[_Draft] = []
         self._open: dict[str | int, _Draft] = {}
+        self._latest: _Draft | None = None
         self._room = MAX_REPLY
         self.finish: Finish | None = None
 
@@ -55,7 +58,9 @@ class Assembler:
             if not (text := event.text):
                 return None
             kind = "text" if type(event) is TextDelta else "reasoning"
-            draft = self._open.get(kind) or self._begin(kind, kind)
+            draft = self._latest
+            if draft is None or draft.kind != kind:
+                draft = self._latest = self._open.get(kind) or self._begin(kind, kind)
             if draft.held or not text.isascii():
                 text = draft.mend(text)
                 event = type(event)(text)
@@ -68,6 +73,7 @@ class Assembler:
         elif type(event) is BlockEnd:
             draft = self._open.get(event.kind) or self._begin(event.kind, event.kind)
             del self._open[event.kind]
+            self._latest = None
             self._attach(draft, event.state)
             return None
         elif type(event) is Finish:

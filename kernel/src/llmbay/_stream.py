@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ._blocking import BlockingIterator
 from ._blocks import Reasoning, Text
@@ -22,16 +22,29 @@ if TYPE_CHECKING:
 class Progress:
     """Runs the chain, and remembers how far it got."""
 
+    __slots__ = (
+        "_ending",
+        "_kernel",
+        "_reader",
+        "_reasoning",
+        "_stopped",
+        "_text",
+        "as_text",
+        "request",
+    )
+
     def __init__(self, kernel: AsyncKernel, request: Request) -> None:
         # The kernel and not just its host: one that nobody refers to closes itself.
         self.request, self._kernel = request, kernel
+        self.as_text = False
+        """While this is set, `events` gives only the answer's text, as strings."""
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._ending: Reply | LLMError | None = None
         self._reader: asyncio.Task[object] | None = None
         self._stopped: asyncio.Event | None = None
 
-    async def events(self) -> AsyncGenerator[Event, None]:
+    async def events(self) -> AsyncGenerator[Any, None]:
         chain, done, loop = Chain(self._kernel.host), None, asyncio.get_running_loop()
         self._reader = asyncio.current_task(loop)
         try:
@@ -45,7 +58,10 @@ class Progress:
                 elif type(event) is Done:
                     done = event  # held, so that a caller who leaves at Done cuts nobody short
                     continue
-                yield event
+                if not self.as_text:
+                    yield event
+                elif type(event) is TextDelta:
+                    yield event.text
                 self._reader = asyncio.current_task(loop)
             if done is None:
                 raise LLMError("A middleware ended the call without passing Done on.", "truncated")
@@ -63,7 +79,8 @@ class Progress:
                 if self._stopped:
                     self._stopped.set()
         self._ending = done.reply.replace(spent=tuple(chain.spent))
-        yield Done(self._ending)
+        if not self.as_text:
+            yield Done(self._ending)
 
     async def stop_reader(self) -> None:
         """End `events` while another task is waiting in it. That task itself goes on."""
@@ -115,19 +132,23 @@ class _BaseStream:
 class AsyncStream(_BaseStream):
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress)
-        self._events = progress.events()
+        # Text is what most callers read, so that is what needs no generator of its own.
+        self._events, progress.as_text = progress.events(), True
 
-    def __aiter__(self) -> AsyncIterator[Event]:
-        return self._events
+    def __aiter__(self) -> Self:
+        return self
 
     async def __anext__(self) -> Event:
-        return await anext(self._events)
+        was, self._progress.as_text = self._progress.as_text, False
+        try:
+            event: Event = await anext(self._events)
+        finally:
+            self._progress.as_text = was
+        return event
 
-    async def text(self) -> AsyncIterator[str]:
+    def text(self) -> AsyncIterator[str]:
         self._refuse_text_if_restartable()
-        async for event in self._events:
-            if type(event) is TextDelta:
-                yield event.text
+        return self._events
 
     async def aclose(self) -> None:
         """Close the connection now. Another task may call this to stop the reader."""

@@ -84,6 +84,20 @@ class _Call(msgspec.Struct):
 
 
 class ChatDecoder(Decoder):
+    __slots__ = (
+        "_by_id",
+        "_by_index",
+        "_calls",
+        "_details",
+        "_model",
+        "_reason",
+        "_reason_came_last",
+        "_refused",
+        "_streamed",
+        "_usage",
+        "_usage_came_last",
+    )
+
     def __init__(self) -> None:
         super().__init__()
         self._calls: list[_Call] = []

@@ -21,6 +21,8 @@ NOT_THE_PROTOCOL = (ValueError, TypeError, AttributeError, LookupError)
 class Decoder(ABC):
     """Reads one response. It raises `VendorError` for an error inside the stream."""
 
+    __slots__ = ("_kept", "ended", "events")
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         """Filled by `feed`, and emptied by whoever reads it."""

@@ -17,6 +17,8 @@ _CHATTER = {b"ping", b"keepalive", b"keep-alive", b"heartbeat", b"status", b"pro
 
 
 class EventReader:
+    __slots__ = ("_after_cr", "_begun", "_is_json", "_unfinished", "error", "head")
+
     def __init__(self) -> None:
         self.error: bytes | None = None
         """The payload of an event named `error`, at which reading stops."""
@@ -32,11 +34,12 @@ class EventReader:
             chunk = self._with_plain_line_ends(chunk)
         if self._unfinished or self._is_json:
             chunk = self._joined(chunk)
-        events = chunk.split(b"\n\n")
-        if rest := events.pop():
+        complete, _, rest = chunk.rpartition(b"\n\n")
+        if rest:
             self._unfinished += rest
         payloads = []
-        for event in events:
+        # Looking for one byte takes a tenth as long as looking for two.
+        for event in complete.split(b"\n\n") if _LF in complete else (complete,):
             is_one_line = event[:5] == b"data:" and _LF not in event
             payload = event[5:] if is_one_line else self._data_of(event)
             if self.error is not None:

@@ -19,6 +19,19 @@ _SECOND_LOOK = 0.05  # seconds
 
 
 class Watchdog:
+    __slots__ = (
+        "_heard",
+        "_interrupted",
+        "_limit",
+        "_loop",
+        "_origin",
+        "_overdue",
+        "_progressed",
+        "_timeouts",
+        "_timer",
+        "waiter",
+    )
+
     def __init__(self, timeouts: Timeouts, origin: str | None) -> None:
         self._timeouts, self._origin = timeouts, origin
         self._loop = asyncio.get_running_loop()
