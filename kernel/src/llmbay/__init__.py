@@ -42,6 +42,7 @@ with importing():
     from ._needs import lacking
     from ._output import Output
     from ._params import Params, laid_over
+    from ._relay import Relay
     from ._reply import FailedAttempt, FinishReason, Record, Reply, Spent, Usage
     from ._request import Call, Endpoint, Options, Request
     from ._routes import ModelFacts, Route, RouteSettings, origin_of
@@ -92,6 +93,7 @@ __all__ = [
     "Reasoning",
     "ReasoningDelta",
     "Record",
+    "Relay",
     "Reply",
     "Request",
     "Restart",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +14,7 @@ from ._host import Host, destination
 from ._messages import Message
 from ._middleware import Next
 from ._needs import lacking
+from ._relay import Relay
 from ._reply import Spent
 from ._request import Call, Request
 from ._routes import Route
@@ -30,7 +31,7 @@ class Chain:
         self._opened: list[AsyncIterator[Event]] = []
 
     def run(self, request: Request) -> AsyncIterator[Event]:
-        return self._link(self._host.generation, "call", self._pin)(request)
+        return self._link(self._host.generation, "call", partial(Relay, self._pin))(request)
 
     async def aclose(self) -> None:
         """Outermost first, so that each sees its own end before the one it reads from."""
@@ -60,14 +61,19 @@ class Chain:
             self._opened = list(filter(_is_open, self._opened))
         return events
 
-    async def _pin(self, request: Request) -> AsyncIterator[Event]:
+    async def _pin(self, relay: Relay, request: Request) -> AsyncGenerator[Event, None]:
         begun = False
         while True:
             generation = self._host.generation
             attempt = self._link(generation, "attempt", partial(self._attempt, generation))
             try:
-                async for event in attempt(_prepared(request, generation.route(request.model))):
-                    begun = begun or isinstance(event, (Delta, Done))
+                events = attempt(_prepared(request, generation.route(request.model)))
+                async for event in events:
+                    if not begun and isinstance(event, (Delta, Done)):
+                        begun = True
+                        # With no middleware between, every error has its model already.
+                        if _is_attempt(events) and not request.restartable:
+                            relay.hand_over(events)
                     yield event
                 return
             except RouteMoved:
@@ -98,6 +104,7 @@ class Chain:
             if key:
                 key.scrub(error)
             if isinstance(error, LLMError):
+                error.model = error.model or request.model
                 error.destination = destination(route, key)
             raise
         yield Done(reply)
@@ -113,6 +120,10 @@ class _Link:
 
     def __call__(self, request: Request) -> AsyncIterator[Event]:
         return self.chain.open(self, request)
+
+
+def _is_attempt(events: object) -> bool:
+    return getattr(events, "ag_code", None) is Chain._attempt.__code__
 
 
 def _is_open(events: object) -> bool:

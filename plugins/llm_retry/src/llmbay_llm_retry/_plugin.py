@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
+from functools import partial
 
 from llmbay import (
     Delta,
@@ -15,6 +16,7 @@ from llmbay import (
     LLMError,
     Middleware,
     Next,
+    Relay,
     Request,
     Restart,
     Section,
@@ -38,9 +40,11 @@ class Retry:
 
     @hookimpl
     def llmbay_middleware(self) -> list[Middleware]:
-        return [Middleware("retry", self._run, inside=["router", "structured"])]
+        return [Middleware("retry", partial(Relay, self._run), inside=["router", "structured"])]
 
-    async def _run(self, request: Request, call_next: Next) -> AsyncIterator[Event]:
+    async def _run(
+        self, relay: Relay, request: Request, call_next: Next
+    ) -> AsyncGenerator[Event, None]:
         ledger: Ledger | None = request.context.get(Ledger)
         if ledger is None:
             ledger = Ledger()
@@ -51,9 +55,12 @@ class Retry:
         while True:
             delivered = False
             try:
-                async for event in call_next(request):
+                events = call_next(request)
+                async for event in events:
                     if not delivered and isinstance(event, Delta):
                         delivered = True
+                        if not (request.restartable or failures):  # nothing to retry or to list
+                            relay.hand_over(events)
                     elif failures and type(event) is Done:
                         event = Done(event.reply.replace(failed_attempts=failures))
                     yield event
