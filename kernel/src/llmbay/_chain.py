@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from dataclasses import dataclass
 from functools import partial
+
+import msgspec
 
 from ._assembler import Assembler
 from ._errors import LLMError, RouteMoved
@@ -110,8 +111,7 @@ class Chain:
         yield Done(reply)
 
 
-@dataclass(slots=True)
-class _Link:
+class _Link(msgspec.Struct):
     """What a middleware gets as `call_next`."""
 
     chain: Chain

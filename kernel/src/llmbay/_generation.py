@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
+
 from ._credentials import CredentialSource, credential_sources
 from ._errors import LLMError, PluginError
 from ._middleware import Middleware, in_order
@@ -20,8 +22,7 @@ from ._settings import Source, nearest
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class _Share:
+class _Share(msgspec.Struct, frozen=True):
     """What one plugin's settings amount to."""
 
     settings: Any
@@ -70,13 +71,12 @@ class Generation:
         raise LLMError(f"{fault}. {advice}", code="no_route")
 
 
-@dataclass
-class Findings:
+class Findings(msgspec.Struct):
     """What was wrong with the settings or plugins from which a generation was built."""
 
-    refused: dict[str, str] = field(default_factory=dict)
-    failed_plugins: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    refused: dict[str, str] = {}
+    failed_plugins: dict[str, str] = {}
+    warnings: list[str] = []
 
 
 def build(

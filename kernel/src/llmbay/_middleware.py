@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from ._errors import PluginError
 from ._events import Event
@@ -14,8 +15,7 @@ from ._request import Request
 Next = Callable[[Request], AsyncIterator[Event]]
 
 
-@dataclass(frozen=True)
-class Middleware:
+class Middleware(msgspec.Struct, frozen=True):
     """`run(request, call_next)` is an async generator, or returns `call_next(...)` to stand aside.
 
     At the `call` stage it runs once for each call. At the `attempt` stage it runs for each

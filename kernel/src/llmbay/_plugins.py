@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+import msgspec
 import pluggy
 
 from ._errors import PluginError
@@ -15,8 +15,7 @@ from ._hookspecs import Hooks
 from ._settings import Section
 
 
-@dataclass(frozen=True)
-class Hook:
+class Hook(msgspec.Struct, frozen=True):
     """One plugin's implementation of one hook.
 
     The kernel calls these itself, because pluggy would take any coroutine or generator for
@@ -32,8 +31,7 @@ class Hook:
         return self.function(*[arguments[name] for name in self.argument_names])
 
 
-@dataclass(frozen=True, eq=False)
-class Plugin:
+class Plugin(msgspec.Struct, frozen=True, eq=False):
     name: str
     instance: object
     hooks: Mapping[str, Hook]

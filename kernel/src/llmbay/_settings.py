@@ -8,10 +8,10 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
+import msgspec
 import pydantic
 
 FieldPath = tuple[str | int, ...]
@@ -29,18 +29,16 @@ def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | No
     return by_key[found[0]] if found else None
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(msgspec.Struct, frozen=True):
     """A plugin's part of the settings, and the keys that it adds to every route or model."""
 
     name: str
     model: type[pydantic.BaseModel]
-    route_keys: Mapping[str, Any] = field(default_factory=dict)
-    model_keys: Mapping[str, Any] = field(default_factory=dict)
+    route_keys: Mapping[str, Any] = {}
+    model_keys: Mapping[str, Any] = {}
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(msgspec.Struct, frozen=True):
     """Settings from one place. `locate` turns a field's path into, say, `settings.yaml:12`."""
 
     name: str
@@ -56,13 +54,12 @@ class FieldError(ValueError):
         self.path = path
 
 
-@dataclass
-class Validation:
+class Validation(msgspec.Struct):
     """The context of one validation: other plugins' keys, and the ones that nobody claimed."""
 
-    route_keys: Mapping[str, Any] = field(default_factory=dict)
-    model_keys: Mapping[str, Any] = field(default_factory=dict)
-    unclaimed: list[str] = field(default_factory=list)
+    route_keys: Mapping[str, Any] = {}
+    model_keys: Mapping[str, Any] = {}
+    unclaimed: list[str] = []
 
 
 class Settings(pydantic.BaseModel):

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import msgspec
+
 from ._generation import Findings, Generation
 from ._routes import ModelFacts
 
 
-@dataclass(frozen=True)
-class RouteStatus:
+class RouteStatus(msgspec.Struct, frozen=True):
     plugin: str
     base_url: str | None
     api_key_env: str | None
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(msgspec.Struct, frozen=True):
     generation: int
     model: str | None
     plugins: list[str]
@@ -39,7 +39,8 @@ class Status:
             for stage in ("call", "attempt")
         }
         plugins = [plugin.name for plugin in generation.shares]
-        return cls(generation.number, generation.model, plugins, routes, chain, **vars(findings))
+        found = msgspec.structs.asdict(findings)
+        return cls(generation.number, generation.model, plugins, routes, chain, **found)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import click
@@ -27,13 +26,15 @@ from ._terminal import echo_json, echo_table, json_option, one_line
 @json_option
 def status(check: bool, timeout: float, as_json: bool) -> None:
     """Show the routes, keys and middleware; with --check, try them."""
+    import msgspec
+
     from llmbay import Kernel
 
     from ._check import check_routes
 
     with Kernel() as kernel:
         keys = kernel.run(key_states(kernel.host))
-        report = {"home": kernel.host.home, **dataclasses.asdict(kernel.status())}
+        report = {"home": kernel.host.home, **msgspec.to_builtins(kernel.status())}
         for name, route in report["routes"].items():
             route["key"], route["key_fault"] = keys[name]
         if check:

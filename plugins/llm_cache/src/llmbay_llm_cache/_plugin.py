@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from llmbay import (
     AsyncKernel,
@@ -60,8 +61,7 @@ class Cache:
         return run(settings, request, call_next)
 
 
-@dataclass(frozen=True)
-class Cleared:
+class Cleared(msgspec.Struct, frozen=True):
     removed: int = 0
     recordings_kept: int = 0
 

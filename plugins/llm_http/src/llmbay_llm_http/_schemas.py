@@ -9,8 +9,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from llmbay import LLMError, Output, Tool, resolve_ref
 
@@ -24,8 +25,7 @@ _INEXPRESSIBLE = (
 _FORMATS = {"date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 
 
-@dataclass(frozen=True)
-class StrictRules:
+class StrictRules(msgspec.Struct, frozen=True):
     optional_fields: bool
     recursion: bool
     bounds: tuple[str, ...]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Unpack
+
+import msgspec
 
 from llmbay import AsyncKernel, Host, Input, Kernel, LLMError, Options, Request, Route, lacking
 from llmbay_tokens import count, estimate, fitting_for, input_room
@@ -14,8 +15,7 @@ _ANY_WINDOW = 4096  # input tokens that a model is taken to hold when its window
 _WORST_OVERCOUNT = 6
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(msgspec.Struct, frozen=True):
     model: str
     lacks: tuple[str, ...]
     usable: bool

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Container, Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from llmbay import (
     Delta,
@@ -34,8 +35,7 @@ _UNAVAILABLE = {
 }
 
 
-@dataclass(frozen=True)
-class OnRoute:
+class OnRoute(msgspec.Struct, frozen=True):
     """Pass it in `context=[...]` to get each choice of that call before the model is asked."""
 
     notify: Callable[[Record], object]

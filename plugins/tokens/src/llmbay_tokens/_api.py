@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
 from typing import Unpack
+
+from msgspec.structs import replace
 
 from llmbay import (
     AsyncKernel,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from llmbay import LLMError, Request, Route
 
@@ -13,8 +14,7 @@ from ._settings import TokenSettings
 _MOST_RESERVED = 32_768  # tokens of output, where nobody asked for a figure
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fitting:
+class Fitting(msgspec.Struct, frozen=True, kw_only=True):
     """Pass it in `context=[...]` to have that call fitted to the model that gets it."""
 
     scale: float = 1
@@ -47,8 +47,7 @@ def fitting_for(settings: TokenSettings | None, context: Mapping[type, Any]) -> 
     return Fitting(summarize=settings.fit == "summarize")
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(msgspec.Struct, frozen=True):
     size: int | None
     max_input: int | None
     max_tokens: int | None

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
+
 from llmbay import (
     Block,
     Message,
@@ -27,8 +29,7 @@ _STATE_CHARACTERS_PER_TOKEN = 5  # encrypted text in base64
 _MOST_REMEMBERED_TEXTS = 200_000
 
 
-@dataclass(frozen=True)
-class Count:
+class Count(msgspec.Struct, frozen=True):
     tokens: int
     exact: bool
     tokenizer: str

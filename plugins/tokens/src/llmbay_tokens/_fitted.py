@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
+
+import msgspec
 
 from llmbay import LLMError, Message, Request
 
@@ -19,8 +20,7 @@ _SUMMARY = "\nA summary of what was cut:\n"
 _LONGEST_SUMMARY = 2000  # tokens
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(msgspec.Struct, frozen=True):
     action: Literal["shortened", "dropped", "summarized"]
     positions: range
     """In the history that was given."""
@@ -28,8 +28,7 @@ class Cut:
     """About how many were taken out."""
 
 
-@dataclass(frozen=True)
-class Fitted:
+class Fitted(msgspec.Struct, frozen=True):
     messages: list[Message]
     tokens: int
     """The input tokens of `messages` and the tools."""

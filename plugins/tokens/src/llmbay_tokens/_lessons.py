@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import math
 import re
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from llmbay import Host, LLMError, Opaque, Reply, Request, Text, ToolCall, ToolResult
 
@@ -24,8 +25,7 @@ _NAMED_WINDOW = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Correction:
+class Correction(msgspec.Struct, frozen=True):
     """From our tokens to the server's, by their ratio at one size.
 
     Beyond that size a part of the excess is taken as fixed. Otherwise a hidden system prompt,

@@ -59,6 +59,8 @@ def _report(
     model: str | None,
     tokenizer: str | None,
 ) -> dict[str, Any]:
+    from msgspec.structs import asdict
+
     from llmbay import Message
     from llmbay_tokens import count, count_text
 
@@ -72,7 +74,7 @@ def _report(
     text = "\n\n".join(content for _, content in contents if isinstance(content, str))
     media = [content for _, content in contents if not isinstance(content, str)]
     whole = count(kernel, Message.user(*media, text), model=model, tokenizer=tokenizer)
-    return {"model": model, **vars(whole), "files": files}
+    return {"model": model, **asdict(whole), "files": files}
 
 
 def _read(name: str) -> str | Image | Document:
