@@ -40,13 +40,12 @@ class _Draft:
 
 
 class Assembler:
-    __slots__ = ("_drafts", "_latest", "_open", "_request", "_room", "finish")
+    __slots__ = ("_drafts", "_open", "_request", "_room", "finish")
 
     def __init__(self, request: Request) -> None:
         self._request = request
         self._drafts: list[_Draft] = []
         self._open: dict[str | int, _Draft] = {}
-        self._latest: _Draft | None = None
         self._room = MAX_REPLY
         self.finish: Finish | None = None
 
@@ -58,9 +57,7 @@ class Assembler:
             if not (text := event.text):
                 return None
             kind = "text" if type(event) is TextDelta else "reasoning"
-            draft = self._latest
-            if draft is None or draft.kind != kind:
-                draft = self._latest = self._open.get(kind) or self._begin(kind, kind)
+            draft = self._open.get(kind) or self._begin(kind, kind)
             if draft.held or not text.isascii():
                 text = draft.mend(text)
                 event = type(event)(text)
@@ -73,7 +70,6 @@ class Assembler:
         elif type(event) is BlockEnd:
             draft = self._open.get(event.kind) or self._begin(event.kind, event.kind)
             del self._open[event.kind]
-            self._latest = None
             self._attach(draft, event.state)
             return None
         elif type(event) is Finish:
