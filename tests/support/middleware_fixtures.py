@@ -1,3 +1,5 @@
+"""What the tests of the cache, limits and telemetry share."""
+
 import threading
 import time
 

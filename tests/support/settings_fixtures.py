@@ -1,3 +1,5 @@
+"""What the tests of the settings file, the key files and their watcher share."""
+
 import os
 import threading
 

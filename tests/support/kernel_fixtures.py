@@ -1,3 +1,5 @@
+"""A kernel that has the scripted model and nothing installed."""
+
 import pytest
 
 from llmbay import Kernel

@@ -1,0 +1,1 @@
+from settings_fixtures import *  # noqa: F403

@@ -1,0 +1,1 @@
+from middleware_fixtures import change, enforcing_server, otel  # noqa: F401

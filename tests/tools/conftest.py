@@ -1,0 +1,1 @@
+from kernel_fixtures import kernel, make, model  # noqa: F401
