@@ -1,11 +1,11 @@
 """Count tokens, fit a history to a model's window, and price a reply."""
 
 from ._api import afit, count, count_text, fit
-from ._budget import Fitting, Unfitted, fitting_for, input_room
-from ._cost import Charge, charges, cost, total_cost
-from ._counter import Count, estimate
-from ._fitted import Cut, Fitted
+from ._counting.counter import Count, estimate
+from ._fitting.budget import Fitting, Unfitted, fitting_for, input_room
+from ._fitting.fitted import Cut, Fitted
 from ._plugin import Tokens
+from ._pricing.cost import Charge, charges, cost, total_cost
 
 __all__ = [
     "Charge",

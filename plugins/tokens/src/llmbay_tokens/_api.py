@@ -1,4 +1,4 @@
-"""`count` and `fit`, for either kind of kernel."""
+"""The public `count` and `fit`, which take a blocking kernel or an async one."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from llmbay import (
     paired,
 )
 
-from ._budget import Fitting, least
-from ._counter import Count, Counter
-from ._fitted import Cutter, Fitted
+from ._counting.counter import Count, Counter
+from ._fitting.budget import Fitting, least
+from ._fitting.fitted import Cutter, Fitted
 from ._meter import Meter, named_tokenizer, tokenizer_of
 from ._plugin import Tokens
 
@@ -54,8 +54,8 @@ def _count(host: Host, request: Request, tokenizer: str | None) -> Count:
     counter, reason = _counter(meter, route, request.model_id, tokenizer)
     counted = tokens = counter.total(request)
     if not tokenizer:
-        tokens = meter.lessons(request.model, route).correction(counter).apply(counted)
-    reason = reason or counter.doubt(request)
+        tokens = meter.corrections(request.model, route).correction(counter).apply(counted)
+    reason = reason or counter.why_inexact(request)
     if tokens != counted:
         corrected = f"corrected from {counted:,} by what the server has reported"
         reason = f"{reason}; {corrected}" if reason else corrected
@@ -98,7 +98,7 @@ def fit(
 ) -> Fitted:
     """A history that fits the model's window with the output reserved, or `context_overflow`.
 
-    For a task it fits the model that holds the least of it, so that any of them may answer.
+    For a task, the history is fitted to the tightest model, so that any of them may answer.
     """
     fitting = Fitting(budget=budget, summarize=summarize, shorten_system=shorten_system)
     if not summarize:
@@ -156,7 +156,7 @@ def _meter(host: Host) -> Meter:
 
 
 def _models(host: Host, name: str) -> list[str]:
-    """Those of a task's models that have a route. If none has, the first is left to say so."""
+    """A task's models that have a route. If none has, the first is kept to raise the error."""
     generation = host.generation
     models = generation.behind(name)
     return [m for m in models if m.partition("/")[0] in generation.routes] or [models[0]]

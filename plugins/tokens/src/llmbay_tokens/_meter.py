@@ -1,4 +1,4 @@
-"""One kernel's counting: which counter a model gets, and what its server has taught."""
+"""Hold one kernel's vocabularies, corrections and summaries, for counting and fitting."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from llmbay import Host, LLMError, Request, Route
 
-from ._budget import Fitting, Window, least
-from ._counter import Counter, estimator
-from ._fitted import Cutter
-from ._lessons import Lessons
+from ._counting.corrections import UsageCorrections
+from ._counting.counter import Counter, estimator
+from ._counting.tiktoken import encoding_for
+from ._counting.vocabularies import Unavailable, Vocabularies
+from ._fitting.budget import Fitting, Window, least
+from ._fitting.fitted import Cutter
+from ._fitting.summaries import Summaries
 from ._settings import TokenSettings
-from ._summaries import Summaries
-from ._tiktoken import encoding_for
-from ._vocabularies import Unavailable, Vocabularies
 
 _MOST_MODELS = 1024
 
@@ -26,30 +26,30 @@ class Meter:
         self._vocabularies = Vocabularies()
         self._reported: set[str] = set()
         self.summaries = Summaries()
-        self.watched: dict[str, tuple[Route, Lessons]] = {}
+        self.tracked: dict[str, tuple[Route, UsageCorrections]] = {}
         """The models that somebody has counted or fitted for."""
 
     @property
     def settings(self) -> TokenSettings:
         return self._host.generation.section("tokens") or TokenSettings()
 
-    def lessons(self, model: str, route: Route) -> Lessons:
-        """They start afresh when the route changes, since another server may be behind it."""
-        known = self.watched.get(model)
-        if known is None and len(self.watched) >= _MOST_MODELS:
-            self.watched.clear()
+    def corrections(self, model: str, route: Route) -> UsageCorrections:
+        """Corrections start afresh when the route changes, since it may lead to a new server."""
+        known = self.tracked.get(model)
+        if known is None and len(self.tracked) >= _MOST_MODELS:
+            self.tracked.clear()
         unchanged = known and (known[0] is route or known[0] == route)
-        lessons = known[1] if known and unchanged else Lessons(self._host, model)
-        self.watched[model] = route, lessons
-        return lessons
+        corrections = known[1] if known and unchanged else UsageCorrections(self._host, model)
+        self.tracked[model] = route, corrections
+        return corrections
 
-    def at_hand(self, route: Route, model_id: str) -> Counter:
+    def loaded_counter(self, route: Route, model_id: str) -> Counter:
         """The best counter that needs no loading."""
         name = tokenizer_of(route, model_id)
         return (name and self._vocabularies.loaded(name)) or estimator(model_id)
 
     def load(self, name: str | None, model_id: str, *, strict: bool) -> tuple[Counter, str | None]:
-        """A counter and, if it is the estimate, why. With `strict`, a useless name raises."""
+        """A counter, and the reason if it only estimates. With `strict`, a bad name raises."""
         if name is None:
             return estimator(model_id), "no tokenizer is set for this model"
         if name == "estimate":
@@ -68,12 +68,12 @@ class Meter:
             return estimator(model_id), str(error)
 
     def window(self, request: Request, route: Route) -> Window:
-        shown = self.lessons(request.model, route).window
-        return Window.of(request, route, request.model_id, shown)
+        named = self.corrections(request.model, route).window
+        return Window.of(request, route, request.model_id, named)
 
     def budget(self, request: Request, route: Route, fitting: Fitting) -> int | None:
         room = self.window(request, route).room(self.settings.margin)
-        return least(room, fitting.budget, self.lessons(request.model, route).budget)
+        return least(room, fitting.budget, self.corrections(request.model, route).budget)
 
     def cutter(
         self,
@@ -83,9 +83,9 @@ class Meter:
         counter: Counter,
         most_output: int | None = None,
     ) -> Cutter | None:
-        """None if there is no size to fit to."""
+        """A cutter for the request, or None if neither a window nor a budget is known."""
         budget = self.budget(request, route, fitting)
-        correction = self.lessons(request.model, route).correction(counter)
+        correction = self.corrections(request.model, route).correction(counter)
         if fitting.scale < 1:
             present = correction.apply(counter.total(request))
             budget = int(fitting.scale * (present if budget is None else min(budget, present)))

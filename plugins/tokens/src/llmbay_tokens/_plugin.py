@@ -1,4 +1,4 @@
-"""The `fit` middleware: fit the calls that ask for it, and compare counts with the bill."""
+"""The `fit` middleware: fit the calls that ask for it, and compare counts with usage."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from llmbay import (
     hookimpl,
 )
 
-from ._budget import Fitting, fitting_for
-from ._counter import Counter, estimate
-from ._fitted import Cutter, Fitted
+from ._counting.counter import Counter, estimate
+from ._fitting.budget import Fitting, fitting_for
+from ._fitting.fitted import Cutter, Fitted
 from ._meter import Meter, tokenizer_of
 from ._settings import SECTION, TokenSettings
 
-_WORST_UNDERCOUNT = 3  # a request this far below its budget needs no vocabulary
+_WORST_UNDERCOUNT = 3  # A request this many times below its budget needs no vocabulary.
 
 
 class Tokens:
@@ -46,7 +46,7 @@ class Tokens:
     def llmbay_middleware(self, settings: TokenSettings) -> list[Middleware]:
         def run(request: Request, call_next: Next) -> AsyncIterator[Event]:
             fitting = fitting_for(settings, request.context)
-            if fitting is None and request.model not in self.meter.watched:
+            if fitting is None and request.model not in self.meter.tracked:
                 return call_next(request)
             return _Attempt(self._host, self.meter, request, call_next).run(fitting)
 
@@ -56,8 +56,8 @@ class Tokens:
 class _Attempt:
     def __init__(self, host: Host, meter: Meter, request: Request, call_next: Next) -> None:
         self._host, self._meter, self._request, self._call_next = host, meter, request, call_next
-        self._lessons = meter.lessons(request.model, request.route)
-        self._counter: Counter = meter.at_hand(request.route, request.model_id)
+        self._corrections = meter.corrections(request.model, request.route)
+        self._counter: Counter = meter.loaded_counter(request.route, request.model_id)
         self._spent_on_summaries: list[Usage] = []
 
     async def run(self, fitting: Fitting | None) -> AsyncIterator[Event]:
@@ -72,15 +72,15 @@ class _Attempt:
             async for event in self._call_next(request):
                 if type(event) is Done:
                     counted = self._counter.total(request)
-                    self._lessons.from_usage(request, self._counter, counted, event.reply)
+                    self._corrections.note_usage(request, self._counter, counted, event.reply)
                     if fitted and fitting and fitting.scale < 1:
-                        self._lessons.from_tighter_fit(fitted.budget)
+                        self._corrections.note_tighter_fit(fitted.budget)
                     if records:
                         event = Done(self._annotated(event.reply, records))
                 yield event
         except LLMError as error:
             if fitting and error.code == "context_overflow":
-                self._lessons.from_overflow(error)
+                self._corrections.note_overflow(error)
             raise
 
     async def _fit(self, fitting: Fitting) -> Fitted | None:

@@ -88,7 +88,7 @@ def _read(name: str) -> str | Image | Document:
     with contextlib.suppress(LLMError):
         return (Document if content.startswith(b"%PDF-") else Image).load(content)
     with contextlib.suppress(UnicodeDecodeError):
-        if b"\0" not in content:  # UTF-16 without its mark would decode, and count wrongly
+        if b"\0" not in content:  # UTF-16 with no byte order mark would decode, and miscount.
             return content.decode("utf-8-sig")
     raise click.ClickException(
         f"{shown} is not UTF-8 text, an image or a PDF. If it is text, save it as UTF-8."

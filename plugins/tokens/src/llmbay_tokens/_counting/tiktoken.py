@@ -1,4 +1,4 @@
-"""OpenAI's vocabularies, and the layout in which its models read a request."""
+"""Count with OpenAI's vocabularies, in the layout in which its models read a request."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from llmbay import Request, Tool
 
-from ._counter import Vocabulary, beyond_plain_text
-from ._declarations import as_typescript
+from .counter import Vocabulary, why_layout_varies
+from .declarations import as_typescript
 
 ENCODING_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
 _KNOWN_LAYOUT = re.compile(r"(openai[/.])?(gpt-[345]|o\d)")
@@ -19,7 +19,7 @@ _LONG_RUN = re.compile(rf"(?<!\S)\S{{{_LONGEST_RUN}}}|(?<!\s)\s{{{_LONGEST_RUN}}
 
 
 def encoding_for(model_id: str) -> str | None:
-    """Decided here, because asking tiktoken would import it for every model."""
+    """The model's encoding. Asking tiktoken for it would import tiktoken for every model."""
     name = re.sub(r"^(openai[/.]|ft:)", "", model_id)
     if re.match(r"gpt-(3\.5|4($|[-:]))", name):
         return "cl100k_base"
@@ -51,7 +51,7 @@ class Tiktoken(Vocabulary):
     def declaration(self, tool: Tool) -> str:
         return as_typescript(tool)
 
-    def doubt(self, request: Request) -> str | None:
+    def why_inexact(self, request: Request) -> str | None:
         if encoding_for(request.model_id) != self.name or not _KNOWN_LAYOUT.match(request.model_id):
             return f"{self.name} and OpenAI's framing stand in for this model's own"
-        return beyond_plain_text(request)
+        return why_layout_varies(request)

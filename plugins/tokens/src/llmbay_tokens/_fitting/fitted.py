@@ -9,11 +9,11 @@ import msgspec
 
 from llmbay import LLMError, Message, Request
 
-from ._budget import Fitting, Window
-from ._counter import Counter
-from ._lessons import Correction
-from ._plan import Plan
-from ._shorten import shorten
+from .._counting.corrections import Correction
+from .._counting.counter import Counter
+from .budget import Fitting, Window
+from .plan import Plan
+from .shorten import shorten
 
 _DROPPED = "[... {:,} earlier messages cut to fit the context window ...]"
 _SUMMARY = "\nA summary of what was cut:\n"
@@ -23,9 +23,9 @@ _LONGEST_SUMMARY = 2000  # tokens
 class Cut(msgspec.Struct, frozen=True):
     action: Literal["shortened", "dropped", "summarized"]
     positions: range
-    """In the history that was given."""
+    """The positions of the messages in the history that was given."""
     tokens: int
-    """About how many were taken out."""
+    """About how many tokens were taken out."""
 
 
 class Fitted(msgspec.Struct, frozen=True):
@@ -34,19 +34,19 @@ class Fitted(msgspec.Struct, frozen=True):
     """The input tokens of `messages` and the tools."""
     budget: int
     max_tokens: int | None
-    """What to send, so that input and output together stay inside the window."""
+    """The max_tokens to send, so that input and output together stay inside the window."""
     cuts: list[Cut]
 
     def __str__(self) -> str:
-        touched: dict[str, int] = {}
+        totals: dict[str, int] = {}
         for cut in self.cuts:
-            touched[cut.action] = touched.get(cut.action, 0) + len(cut.positions)
-        done = ", ".join(f"{number:,} {action}" for action, number in touched.items())
+            totals[cut.action] = totals.get(cut.action, 0) + len(cut.positions)
+        done = ", ".join(f"{number:,} {action}" for action, number in totals.items())
         return f"{self.tokens:,} of {self.budget:,} tokens; messages cut: {done or 'none'}"
 
 
 class Cutter:
-    """Plans on creation, so that nobody pays for a summary of a history that cannot fit."""
+    """Cuts one history. It plans at once, so that an overflow is raised before any summary."""
 
     def __init__(
         self,
@@ -77,10 +77,10 @@ class Cutter:
 
     def _make_plan(self, room: int) -> Plan:
         counter = self.counter
-        mark = counter.per_message + counter.text(_DROPPED.format(999_999_999))
+        marker = counter.per_message + counter.text(_DROPPED.format(999_999_999))
         if self.summary_room:
-            mark += counter.text(_SUMMARY) + self.summary_room + 2
-        plan = Plan(self.request, counter, room, mark)
+            marker += counter.text(_SUMMARY) + self.summary_room + 2
+        plan = Plan(self.request, counter, room, marker)
         if plan.total > room and self._fitting.shorten_system:
             plan.shorten_system()
         if plan.total > room:
@@ -111,11 +111,11 @@ class Cutter:
                 continue
             start, stop = positions[0], positions[-1] + 1
             cuts.append(Cut(action, range(start, stop), sum(plan.whole[start:stop])))
-            mark = _DROPPED.format(stop - start) + (summary and _SUMMARY + summary)
+            marker = _DROPPED.format(stop - start) + (summary and _SUMMARY + summary)
             summary = ""
             # Some chat templates insist that user and assistant take turns.
             between_users = start and given[start - 1].role == given[stop].role == "user"
-            messages.append(Message.assistant(mark) if between_users else Message.user(mark))
+            messages.append(Message.assistant(marker) if between_users else Message.user(marker))
         return messages, cuts
 
     def _overflow(self, plan: Plan) -> LLMError:
@@ -131,10 +131,10 @@ class Cutter:
             for part, size in sorted(parts.items(), key=lambda item: -item[1])
             if size
         )
-        whence = window.size and f" (window {window.size:,}, {window.reserved:,} kept for output)"
+        detail = window.size and f" (window {window.size:,}, {window.reserved:,} kept for output)"
         return LLMError(
             f"{request.model} has room for {max(0, self._budget):,} input tokens"
-            f"{whence or ''}, and what cannot be cut takes more: {sizes}. "
+            f"{detail or ''}, and what cannot be cut takes more: {sizes}. "
             "Shorten the largest, lower max_tokens, or use a model with a larger window.",
             code="context_overflow",
         )

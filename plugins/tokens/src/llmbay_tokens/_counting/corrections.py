@@ -1,4 +1,4 @@
-"""What a server has shown about one model: how its counts compare with ours, and its window."""
+"""Correct a model's counts and window by the usage and errors that its server reports."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import msgspec
 
 from llmbay import Host, LLMError, Opaque, Reply, Request, Text, ToolCall, ToolResult
 
-from ._counter import Counter, Estimate, kinds
+from .counter import Counter, Estimate, block_types
 
 _SMALLEST_SAMPLE = 100  # tokens; below this, the server's framing decides the ratio
-_LOWEST, _HIGHEST = 0.6, 4.0
+_LOWEST_RATIO, _HIGHEST_RATIO = 0.6, 4.0
 _MOST_PREAMBLE = 300  # tokens that a server may add to any request
 # The ratio moves only outside this band, because each move shifts where a history is cut.
-_BAND = 0.85, 1.02
+_TOLERANCE = 0.85, 1.02
 _NAMED_WINDOW = re.compile(
     r"context (?:length|size|window)(?: is| of)?(?: only)? \(?(\d[\d,]{2,10})"
     r"|> (\d{3,10}) maximum",
@@ -26,7 +26,7 @@ _NAMED_WINDOW = re.compile(
 
 
 class Correction(msgspec.Struct, frozen=True):
-    """From our tokens to the server's, by their ratio at one size.
+    """Converts our count to the server's, by the ratio that was seen at one request size.
 
     Beyond that size a part of the excess is taken as fixed. Otherwise a hidden system prompt,
     seen beside a short request, would double the count of a long one.
@@ -50,33 +50,33 @@ class Correction(msgspec.Struct, frozen=True):
         return math.floor(max(tokens / self.ratio, (tokens - self._fixed) / self._slope))
 
 
-class Lessons:
+class UsageCorrections:
     def __init__(self, host: Host, model: str) -> None:
         self._host, self._model = host, model
         self._corrections: dict[str, Correction] = {}
-        self._refused = self._warned = False
+        self._overflow_named_no_window = self._warned = False
         self.window: int | None = None
         """The window that an overflow error named."""
         self.budget: int | None = None
-        """Where the error named none, the tighter budget that the server then accepted."""
+        """The tighter budget that the server accepted after an error that named no window."""
 
     def correction(self, counter: Counter) -> Correction:
         return self._corrections.get(counter.name) or Correction()
 
-    def from_usage(self, request: Request, counter: Counter, counted: int, reply: Reply) -> None:
-        # A replayed reply teaches too, or a replay would cut where the recorded run did not.
+    def note_usage(self, request: Request, counter: Counter, counted: int, reply: Reply) -> None:
+        # Cached replies count too. Otherwise a replay would cut where the recorded run did not.
         if reply.usage is None or counted < _SMALLEST_SAMPLE:
             return
-        if Opaque in kinds([reply.message]):  # the server's own tools have added input
+        if Opaque in block_types([reply.message]):  # the server's own tools have added input
             return
         reported, correction = reply.usage.input_tokens, self.correction(counter)
         seen, expected = reported / counted, correction.apply(counted) / counted
         facts: dict[str, Any] = {"model": self._model, "counted": counted, "reported": reported}
-        if seen > expected * _BAND[1]:
-            ratio = min(seen * _BAND[1], _HIGHEST)
-        elif not kinds(request.messages) <= {Text, ToolCall, ToolResult}:
-            return  # media and reasoning are counted high on purpose, which says nothing of text
-        elif seen < (0.15 if isinstance(counter, Estimate) else _LOWEST):
+        if seen > expected * _TOLERANCE[1]:
+            ratio = min(seen * _TOLERANCE[1], _HIGHEST_RATIO)
+        elif not block_types(request.messages) <= {Text, ToolCall, ToolResult}:
+            return  # Media and reasoning are counted high on purpose, so the ratio would mislead.
+        elif seen < (0.15 if isinstance(counter, Estimate) else _LOWEST_RATIO):
             message = (
                 f"{self._model} reported {reported:,} input tokens for about {counted:,} sent. "
                 "The server may have cut the prompt; check its context size."
@@ -84,9 +84,9 @@ class Lessons:
             level, self._warned = logging.INFO if self._warned else logging.WARNING, True
             self._host.record("input_truncated", message, level=level, **facts)
             return
-        elif seen < expected * _BAND[0]:
-            # By halves: the next request may hold text that is counted less generously.
-            ratio = max((seen + expected) / 2, _LOWEST)
+        elif seen < expected * _TOLERANCE[0]:
+            # The ratio falls only halfway, since the next request's text may be counted lower.
+            ratio = max((seen + expected) / 2, _LOWEST_RATIO)
         else:
             return
         if ratio != correction.ratio:
@@ -97,20 +97,20 @@ class Lessons:
             )
             self._host.record("token_drift", message, ratio=ratio, **facts)
 
-    def from_overflow(self, error: LLMError) -> None:
+    def note_overflow(self, error: LLMError) -> None:
         named = _NAMED_WINDOW.search(error.vendor_message or str(error))
         window = int((named[1] or named[2]).replace(",", "")) if named else None
-        self._refused = window is None
+        self._overflow_named_no_window = window is None
         if window and window != self.window:
             self.window = window
-            self._announce(f"has a window of {window:,} tokens", window=window)
+            self._warn_of_limit(f"has a window of {window:,} tokens", window=window)
 
-    def from_tighter_fit(self, budget: int) -> None:
-        if self._refused:
-            self._refused, self.budget = False, budget
-            self._announce(f"overflowed, and then took {budget:,} tokens", budget=budget)
+    def note_tighter_fit(self, budget: int) -> None:
+        if self._overflow_named_no_window:
+            self._overflow_named_no_window, self.budget = False, budget
+            self._warn_of_limit(f"overflowed, and then took {budget:,} tokens", budget=budget)
 
-    def _announce(self, finding: str, **facts: int) -> None:
+    def _warn_of_limit(self, finding: str, **facts: int) -> None:
         message = (
             f"{self._model} {finding}. Fitting keeps to that until the settings change; "
             "set the model's context_window to settle it."

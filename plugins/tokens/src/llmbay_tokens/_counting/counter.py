@@ -1,4 +1,4 @@
-"""Add up a request: its messages, tools and framing. What is derived stays on the message."""
+"""Add up a request's messages, tools and framing. Each message remembers its own size."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from llmbay import (
     ToolResult,
 )
 
-from ._declarations import as_json, as_typescript
-from ._guess import Column, media_tokens, text_tokens
+from .declarations import as_json, as_typescript
+from .estimates import Family, media_tokens, text_tokens
 
 _STATE_CHARACTERS_PER_TOKEN = 5  # encrypted text in base64
 _MOST_REMEMBERED_TEXTS = 200_000
@@ -46,7 +46,7 @@ class Count(msgspec.Struct, frozen=True):
 
 
 class Counter(ABC):
-    """Sizes that add up, so that `fit` can tell what a cut saves without counting again."""
+    """Gives sizes that add up, so that `fit` can tell what a cut saves without counting again."""
 
     name: str
     per_message: int
@@ -58,15 +58,15 @@ class Counter(ABC):
 
     @abstractmethod
     def preamble(self, tools: Sequence[Tool]) -> int:
-        """What a request takes besides its messages."""
+        """The tokens that a request takes besides its messages."""
 
     @abstractmethod
-    def doubt(self, request: Request) -> str | None:
+    def why_inexact(self, request: Request) -> str | None:
         """Why `total` may differ from the server's figure."""
 
     @cached_property
     def key(self) -> object:
-        """Stands for this counter in a memo, without keeping a vocabulary alive."""
+        """A memo key for this counter. Using the counter itself would keep its vocabulary alive."""
         return object()
 
     def total(self, request: Request) -> int:
@@ -79,7 +79,7 @@ class Counter(ABC):
         if request.output is None:
             return 0
         if request.pinned and not request.pinned.facts(request.model_id).json_schema:
-            return 0  # the kernel has put it among the messages
+            return 0  # The kernel has already put the schema among the messages.
         return self.text(request.output.instruction)
 
     def sizes(self, messages: Iterable[Message]) -> list[int]:
@@ -95,7 +95,7 @@ class Counter(ABC):
             case Text():
                 return self.text(block.text)
             case Reasoning() | Opaque():
-                # What goes back may be the whole thought, encrypted, beside a mere summary.
+                # The text may be only a summary, while the state holds all the reasoning.
                 hidden = len(block.state.data) // _STATE_CHARACTERS_PER_TOKEN if block.state else 0
                 return max(hidden, self.text(block.text) if isinstance(block, Reasoning) else 0)
             case ToolCall():
@@ -137,9 +137,9 @@ class Vocabulary(Counter):
 
 @dataclass(eq=False)
 class Estimate(Counter):
-    column: Column
+    family: Family
     tool_instructions: int
-    """What the server adds to explain tool calling."""
+    """The tokens that the server adds to explain tool calling."""
     allowance: float = 1
     declare: Callable[[Tool], str] = as_json
 
@@ -147,7 +147,7 @@ class Estimate(Counter):
     per_message, per_call, per_result = 6, 20, 10
 
     def text(self, text: str) -> int:
-        return math.ceil(text_tokens(text, self.column) * self.allowance)
+        return math.ceil(text_tokens(text, self.family) * self.allowance)
 
     def declaration(self, tool: Tool) -> str:
         return self.declare(tool)
@@ -155,22 +155,22 @@ class Estimate(Counter):
     def preamble(self, tools: Sequence[Tool]) -> int:
         return 4 + (self.tool_instructions + self.tools(tools) if tools else 0)
 
-    def doubt(self, request: Request) -> str:
+    def why_inexact(self, request: Request) -> str:
         return "no vocabulary was used"
 
 
-_FAMILIES = {
+_ESTIMATES = {
     # Claude's vocabulary is not published, so it gets an allowance on top of the known ones.
-    "claude": Estimate(Column.OPENAI, tool_instructions=550, allowance=1.25),
-    "deepseek": Estimate(Column.DEEPSEEK, tool_instructions=300),
-    "gpt-": Estimate(Column.OPENAI, tool_instructions=20, declare=as_typescript),
+    "claude": Estimate(Family.OPENAI, tool_instructions=550, allowance=1.25),
+    "deepseek": Estimate(Family.DEEPSEEK, tool_instructions=300),
+    "gpt-": Estimate(Family.OPENAI, tool_instructions=20, declare=as_typescript),
 }
-_ANY_OTHER = Estimate(Column.ANY, tool_instructions=80)
+_ANY_OTHER = Estimate(Family.ANY, tool_instructions=80)
 
 
 def estimator(model_id: str) -> Estimate:
     name = model_id.lower()
-    return next((found for family, found in _FAMILIES.items() if family in name), _ANY_OTHER)
+    return next((found for part, found in _ESTIMATES.items() if part in name), _ANY_OTHER)
 
 
 def estimate(request: Request) -> int:
@@ -178,20 +178,20 @@ def estimate(request: Request) -> int:
     return estimator(request.model_id).total(request)
 
 
-def kinds(messages: Iterable[Message]) -> set[type]:
+def block_types(messages: Iterable[Message]) -> set[type]:
     """The classes of the blocks in a history, those inside tool results included."""
     found: set[type] = set()
     for message in messages:
-        if (held := message.memo.get(kinds)) is None:
+        if (held := message.memo.get(block_types)) is None:
             inner = [b for r in message.blocks if isinstance(r, ToolResult) for b in r.content]
-            held = message.memo[kinds] = set(map(type, (*message.blocks, *inner)))
+            held = message.memo[block_types] = set(map(type, (*message.blocks, *inner)))
         found |= held
     return found
 
 
-def beyond_plain_text(request: Request) -> str | None:
-    """What in the request each server lays out in its own way, if anything."""
-    found = kinds(request.messages)
+def why_layout_varies(request: Request) -> str | None:
+    """Why servers would lay this request out differently, or None if it is plain text."""
+    found = block_types(request.messages)
     if request.tools or request.output or ToolCall in found:
         return "servers differ in how they lay out tools and schemas"
     if found & {Reasoning, Opaque}:

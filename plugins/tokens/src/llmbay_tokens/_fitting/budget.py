@@ -9,9 +9,9 @@ import msgspec
 
 from llmbay import LLMError, Request, Route
 
-from ._settings import TokenSettings
+from .._settings import TokenSettings
 
-_MOST_RESERVED = 32_768  # tokens of output, where nobody asked for a figure
+_MOST_RESERVED = 32_768  # output tokens, when the caller has set no max_tokens
 
 
 class Fitting(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,15 +51,15 @@ class Window(msgspec.Struct, frozen=True):
     size: int | None
     max_input: int | None
     max_tokens: int | None
-    """What would be sent."""
+    """The max_tokens that the request would send."""
     reserved: int
-    """What is kept free for output."""
+    """The tokens that are kept free for output."""
 
     @classmethod
-    def of(cls, request: Request, route: Route, model_id: str, shown: int | None = None) -> Window:
-        """`shown` is the window that the server itself has named."""
+    def of(cls, request: Request, route: Route, model_id: str, named: int | None = None) -> Window:
+        """`named` is the window that the server gave in an overflow error, if any."""
         facts = route.facts(model_id)
-        size = least(facts.context_window, shown)
+        size = least(facts.context_window, named)
         wanted = route.params(model_id, request.params).max_tokens
         # Nobody chose a max_tokens that merely repeats the model's limit, and reserving that
         # would waste much of the window, or all of it.
@@ -73,14 +73,14 @@ class Window(msgspec.Struct, frozen=True):
         return cls(size, facts.max_input, wanted, reserved)
 
     def room(self, margin: float) -> int | None:
-        """The most input tokens, or None if nobody knows."""
+        """The most input tokens, or None if the model's limits are not known."""
         return least(
             self.size and int(self.size * (1 - margin)) - self.reserved,
             self.max_input and int(self.max_input * (1 - margin)),
         )
 
     def max_tokens_after(self, input_tokens: int) -> int | None:
-        """Many servers refuse a request whose input and max_tokens together pass the window."""
+        """Lower max_tokens, as many servers refuse a request if it and the input do not fit."""
         if self.size is None or self.max_tokens is None:
             return self.max_tokens
         surely_free = self.size * 9 // 10 - 2 * input_tokens  # even if the count is far too low

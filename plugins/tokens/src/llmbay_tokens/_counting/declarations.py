@@ -1,4 +1,4 @@
-"""A tool as a model reads it: as JSON or, for OpenAI's models, as a much shorter type."""
+"""Write a tool as a model reads it: as JSON or, for OpenAI's models, as shorter TypeScript."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sizes without a vocabulary. Each errs on the high side, since an undercount overflows."""
+"""Estimate sizes without a vocabulary. Each errs high, since a low count causes an overflow."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from llmbay import Document, Image
 
-_MEMBERS = {
+_BYTE_CLASSES = {
     "a": string.ascii_lowercase.encode(),
     "A": string.ascii_uppercase.encode(),
     "0": string.digits.encode(),
@@ -23,11 +23,11 @@ _MEMBERS = {
     "4": range(0xF0, 0x100),
 }
 _CLASS_OF_BYTE = "".join(
-    next((name for name, members in _MEMBERS.items() if byte in members), ".")
+    next((name for name, members in _BYTE_CLASSES.items() if byte in members), ".")
     for byte in range(256)
 ).encode()
-# Tokens for each class of byte, and for each change of class, which is where tokenizers split.
-# Each column is fitted to lie above the real count of every sample: see docs/tokens.md.
+# These are the tokens for each class of byte, and for each change of class, where tokenizers split.
+# Each Family has a column, fitted to lie above the real count of every sample: see docs/tokens.md.
 _WEIGHTS = {
     b"a": (0.15, 0.15, 0.15),
     b"A": (0.7, 0.7, 0.75),
@@ -56,23 +56,23 @@ _WEIGHTS = {
 }
 
 
-class Column(IntEnum):
+class Family(IntEnum):
     OPENAI = 0
     DEEPSEEK = 1
     ANY = 2
-    """Also above a small vocabulary, which spells numbers by digit and Chinese by byte."""
+    """This also covers small vocabularies, which spell numbers by digit and Chinese by byte."""
 
 
-_UNSEEN_IMAGE = 2500
-_LARGEST_IMAGE = 4800  # vendors scale larger ones down
-_PAGE = 3000  # vendors send both a page's text and its picture
-_UNSEEN_PAGES = 10
+_UNKNOWN_IMAGE_TOKENS = 2500
+_MOST_IMAGE_TOKENS = 4800  # vendors scale larger ones down
+_PAGE_TOKENS = 3000  # vendors send both a page's text and its picture
+_UNKNOWN_DOCUMENT_PAGES = 10
 _BYTES_PER_PAGE = 20_000
 
 
-def text_tokens(text: str, column: Column) -> float:
+def text_tokens(text: str, family: Family) -> float:
     classes = text.encode(errors="replace").translate(_CLASS_OF_BYTE)
-    return sum(weights[column] * classes.count(pattern) for pattern, weights in _WEIGHTS.items())
+    return sum(weights[family] * classes.count(pattern) for pattern, weights in _WEIGHTS.items())
 
 
 def media_tokens(block: Image | Document) -> int:
@@ -80,7 +80,7 @@ def media_tokens(block: Image | Document) -> int:
         content = base64.b64decode(block.split()[1])
     except ValueError:
         content = b""
-    return _image_tokens(content) if isinstance(block, Image) else _pages(content) * _PAGE
+    return _image_tokens(content) if isinstance(block, Image) else _pages(content) * _PAGE_TOKENS
 
 
 def _image_tokens(content: bytes) -> int:
@@ -89,14 +89,14 @@ def _image_tokens(content: bytes) -> int:
 
     width, height = imagesize.get(io.BytesIO(content))
     if width <= 0 or height <= 0:
-        return _UNSEEN_IMAGE
+        return _UNKNOWN_IMAGE_TOKENS
     shrink = min(1, 2048 / max(width, height), 768 / min(width, height))
     tiles = math.ceil(width * shrink / 512) * math.ceil(height * shrink / 512)
-    return max(85 + 170 * tiles, min(math.ceil(width * height / 750), _LARGEST_IMAGE))
+    return max(85 + 170 * tiles, min(math.ceil(width * height / 750), _MOST_IMAGE_TOKENS))
 
 
 def _pages(content: bytes) -> int:
     if not content:
-        return _UNSEEN_PAGES
+        return _UNKNOWN_DOCUMENT_PAGES
     # Page objects may be compressed, and then only the file's size is left to go by.
     return len(re.findall(rb"/Type\s*/Page\b", content)) or 1 + len(content) // _BYTES_PER_PAGE

@@ -8,8 +8,8 @@ from itertools import accumulate
 
 from llmbay import Message, Reply
 
-from ._fitted import Cutter
-from ._shorten import shorten_text
+from .fitted import Cutter
+from .shorten import shorten_text
 
 Ask = Callable[[Message, int | None], Awaitable[Reply]]
 """Sends a prompt, with a max_tokens, to the model that the history is being fitted for."""
@@ -62,7 +62,7 @@ class Summaries:
 
 
 def _next_lines(messages: Sequence[Message], cutter: Cutter) -> list[str]:
-    """As many of the messages as one request can take, one to a line."""
+    """Write out as many of the messages as one request can take, one to a line."""
     lines: list[str] = []
     left = room = cutter.room * 2 // 3
     for message in messages:

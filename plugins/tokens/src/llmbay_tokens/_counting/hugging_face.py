@@ -1,4 +1,4 @@
-"""A `tokenizer.json` and its chat template, from a folder or the Hugging Face hub.
+"""Count with a `tokenizer.json` and its chat template, from a folder or the Hugging Face hub.
 
 No code from the repository runs: the template is rendered in Jinja's sandbox.
 """
@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any
 
 from llmbay import Message, Opaque, Reasoning, Request, Text, Tool, ToolCall, ToolResult
 
-from ._counter import Vocabulary, beyond_plain_text, kinds
-from ._declarations import as_function
+from .counter import Vocabulary, block_types, why_layout_varies
+from .declarations import as_function
 
 if TYPE_CHECKING:
     import jinja2
 
 _FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-_BREAK = "\uffff"  # not a character; put inside special-token text so that it stays text
-_PROBE = [Message.user("a"), Message.assistant("a"), Message.user("a")]
+_BREAK = "\uffff"  # This non-character splits a special token's text, so that it counts as text.
+_SAMPLE = [Message.user("a"), Message.assistant("a"), Message.user("a")]
 
 
 def download(repository: str) -> Path:
@@ -43,7 +43,7 @@ def download(repository: str) -> Path:
             # A mirror's 404 lacks the header by which the client knows a missing file.
             if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
                 continue
-            if not isinstance(found[0], str):  # else another program's download will do
+            if not isinstance(found[0], str):  # A tokenizer.json in the cache is enough.
                 raise
     return Path(hf_hub_download(repository, _FILES[0]))
 
@@ -64,7 +64,10 @@ class HuggingFace(Vocabulary):
             source = next(item["template"] for item in source if item["name"] == "default")
         self._template = _compile(source, config) if source else None
         self._takes_tools = "tools" in source
-        short, long = self._rendered(_PROBE[:1], ()), self._rendered(_PROBE, ())
+        short, long = (
+            self._rendered(_SAMPLE[:1], ()),
+            self._rendered(_SAMPLE, ()),
+        )
         if short and long:
             self.per_message = max(1, long - short) // 2 + 1
 
@@ -76,7 +79,7 @@ class HuggingFace(Vocabulary):
 
     def _as_text(self, text: str) -> str:
         def broken(token: re.Match[str]) -> str:
-            # Before its first word, where a tokenizer would split ordinary text anyway.
+            # The break goes before the first word, where a tokenizer would split text anyway.
             word = re.search(r"(?<=.)\b", token[0][:-1])
             at = word.start() if word else 1
             return token[0][:at] + _BREAK + token[0][at:]
@@ -84,18 +87,18 @@ class HuggingFace(Vocabulary):
         return self._special.sub(broken, text)
 
     def preamble(self, tools: Sequence[Tool]) -> int:
-        if (size := self._rendered(_PROBE[:1], tools)) is not None:
+        if (size := self._rendered(_SAMPLE[:1], tools)) is not None:
             return size
-        return (self._rendered(_PROBE[:1], ()) or 4) + (80 + self.tools(tools) if tools else 0)
+        return (self._rendered(_SAMPLE[:1], ()) or 4) + (80 + self.tools(tools) if tools else 0)
 
     def total(self, request: Request) -> int:
         size = self._rendered(request.messages, request.tools)
         return super().total(request) if size is None else size + self.schema(request)
 
-    def doubt(self, request: Request) -> str | None:
+    def why_inexact(self, request: Request) -> str | None:
         if self._template is None:
             return f"{self.name} has no chat template, so the framing is estimated"
-        if reason := beyond_plain_text(request):
+        if reason := why_layout_varies(request):
             return reason
         if any(self._special.search(message.text) for message in request.messages):
             return "special-token text counts as text here, and some servers read it as one token"
@@ -105,7 +108,7 @@ class HuggingFace(Vocabulary):
 
     def _rendered(self, messages: Sequence[Message], tools: Sequence[Tool]) -> int | None:
         """The size as the template lays it out; None if it cannot, or would leave things out."""
-        found = kinds(messages)
+        found = block_types(messages)
         if self._template is None or not found <= {Text, Reasoning, Opaque, ToolCall, ToolResult}:
             return None
         if (tools or ToolCall in found) and not self._takes_tools:
@@ -136,14 +139,14 @@ def _as_chat(message: Message) -> list[dict[str, Any]]:
         return [{"role": "tool", "tool_call_id": r.call_id, "content": r.text} for r in results]
     content = "\n".join(block.text for block in message.blocks if isinstance(block, Text))
     calls = [
-        {"id": call.id, "type": "function", "function": _called(call)}
+        {"id": call.id, "type": "function", "function": _function_call(call)}
         for call in message.tool_calls
     ]
     optional = {"reasoning_content": message.reasoning, "tool_calls": calls}
     return [{"role": message.role, "content": content} | {k: v for k, v in optional.items() if v}]
 
 
-def _called(call: ToolCall) -> dict[str, Any]:
+def _function_call(call: ToolCall) -> dict[str, Any]:
     return {"name": call.name, "arguments": call.raw if call.error else json.loads(call.raw)}
 
 
@@ -166,7 +169,7 @@ def _load_tokenizer(file: Path) -> tuple[Callable[[str], int], list[str]]:
 
 
 def _compile(source: str, config: dict[str, Any]) -> jinja2.Template:
-    """With the options and helpers that chat templates are written for."""
+    """Compile a chat template with the options and helpers that such templates expect."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     def raise_exception(message: str) -> None:

@@ -1,8 +1,8 @@
 """Decide what to cut, from sizes alone.
 
 The history is replayed turn by turn, and each time it outgrows the budget it is cut well below.
-A longer history therefore repeats the decisions of its beginning, with nothing to remember
-between calls, and what is sent keeps its prefix, and the vendor's cache, until the next step.
+A longer history therefore repeats the earlier cuts, with no state kept between calls. What is sent
+begins the same way until the next cut, so the vendor's prompt cache stays useful.
 """
 
 from __future__ import annotations
@@ -13,28 +13,28 @@ from itertools import pairwise
 
 from llmbay import Request
 
-from ._counter import Counter
-from ._shorten import bare_size, share_out
+from .._counting.counter import Counter
+from .shorten import markers_size, share_out
 
-_STEP = 0.25  # of the budget that the system prompt and the first task leave
-_OLD_RESULT = 500  # tokens that a shortened result keeps at most
+_STEP = 0.25  # A cut frees this share of what the system prompt and first task leave.
+_MOST_OLD_RESULT = 500  # An old tool result is shortened to at most this many tokens.
 
 
 class Plan:
-    def __init__(self, request: Request, counter: Counter, budget: int, mark: int) -> None:
-        """`mark` is the size of the message that stands in for dropped turns."""
+    def __init__(self, request: Request, counter: Counter, budget: int, marker: int) -> None:
+        """`marker` is the size of the message that stands in for dropped turns."""
         messages, self._appended = request.messages, request.appended
         self.whole = counter.sizes(messages)
         self.sizes = list(self.whole)
-        """What each message may take: 0 if it is dropped."""
+        """The tokens that each message may take, or 0 if it is dropped."""
         self.dropped: list[int] = []
         self.total = 0
-        self._messages, self._budget, self._mark = messages, budget, mark
-        self._framing, self._bare = counter.per_message, bare_size(counter)
+        self._messages, self._budget, self._marker = messages, budget, marker
+        self._framing, self._per_block = counter.per_message, markers_size(counter)
         self._old_turns: deque[range] = deque()
         self._old_results: deque[int] = deque()
         self._latest = self._first_task = self._current_task = range(0)
-        self._movable = budget
+        self._cuttable = budget
         self.cuts_anything = sum(self.whole) > budget
         if self.cuts_anything:
             self._replay()
@@ -42,10 +42,10 @@ class Plan:
             self.total = sum(self.whole)
 
     def shorten_system(self) -> None:
-        self._allot([i for i, message in enumerate(self._messages) if message.role == "system"])
+        self._share([i for i, message in enumerate(self._messages) if message.role == "system"])
 
     def _turns(self) -> Iterator[range]:
-        """A message with the tool results that follow it, so that they stay or go together.
+        """A turn is a message with the tool results that follow it. They stay or go together.
 
         What middleware has appended, such as a repair, counts among the last turn's results.
         """
@@ -64,23 +64,23 @@ class Plan:
             if role == "user":
                 self._first_task, self._current_task = self._first_task or turn, turn
             if role == "system" or turn is self._first_task:
-                self._movable -= size
+                self._cuttable -= size
             self.total += size
             if self.total > self._budget:
-                self._step_down()
+                self._cut_below_budget()
 
-    def _step_down(self) -> None:
-        step = max(0, int(self._movable * _STEP))
+    def _cut_below_budget(self) -> None:
+        step = max(0, int(self._cuttable * _STEP))
         self._shorten_old_results(self._budget - step)
         if self.total > self._budget:
             # The model has yet to read the latest results, so old turns go before they get tiny.
-            self._allot(self._latest[1:], room=step)
+            self._share(self._latest[1:], room=step)
             if self.total > self._budget:
                 self._drop_old_turns(self._budget - step)
-            self._allot(self._latest[1:])
+            self._share(self._latest[1:])
 
     def _shorten_old_results(self, goal: int) -> None:
-        stub = min(_OLD_RESULT, max(self._movable // 8, 3 * self._bare))
+        stub = min(_MOST_OLD_RESULT, max(self._cuttable // 8, 3 * self._per_block))
         while self._old_results and self.total > goal:
             i = self._old_results[0]
             size, smallest = self.sizes[i], max(stub, self._floor(i))
@@ -89,23 +89,23 @@ class Plan:
                 self._old_results.popleft()
 
     def _drop_old_turns(self, goal: int) -> None:
-        turns, spared = self._old_turns, []
+        turns, kept = self._old_turns, []
         while turns and (self.total > goal or self._is_a_lone_answer(turns[0])):
             turn = turns.popleft()
             if turn == self._current_task:
-                spared.append(turn)
+                kept.append(turn)
                 continue
             neighbours = [i for i in (turn.start - 1, turn.stop) if i >= 0 and not self.sizes[i]]
-            self.total += self._mark * (1 - len(neighbours))  # one mark for each gap
+            self.total += self._marker * (1 - len(neighbours))  # one marker for each gap
             self.dropped += turn
             for i in turn:
                 self._resize(i, 0)
-        turns.extendleft(spared)
+        turns.extendleft(kept)
 
     def _is_a_lone_answer(self, turn: range) -> bool:
         return len(turn) == 1 and self._messages[turn.start].role == "assistant"
 
-    def _allot(self, indexes: Sequence[int], room: int | None = None) -> None:
+    def _share(self, indexes: Sequence[int], room: int | None = None) -> None:
         """Share `room` among these messages; by default, all that the others leave."""
         if room is None:
             room = self._budget - self.total + sum(self.sizes[i] for i in indexes)
@@ -114,7 +114,7 @@ class Plan:
             self._resize(i, share)
 
     def _floor(self, i: int) -> int:
-        return min(self.whole[i], self._framing + self._bare * len(self._messages[i].blocks))
+        return min(self.whole[i], self._framing + self._per_block * len(self._messages[i].blocks))
 
     def _resize(self, i: int, size: int) -> None:
         self.total += size - self.sizes[i]

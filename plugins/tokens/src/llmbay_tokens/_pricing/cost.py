@@ -1,4 +1,4 @@
-"""What a call cost, by the server's own counts. Unknown is None, never 0."""
+"""Work out what a call cost from the server's own counts. An unknown cost is None, never 0."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from llmbay import AsyncKernel, Generation, Kernel, LLMError, Reply, Spent, Usage, importing
+from llmbay import AsyncKernel, Generation, Kernel, LLMError, Reply, Spent, Usage
 
-from ._settings import Price
+from .._settings import Price
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class Charge:
     spent: Spent
     time: datetime
     dollars: float | None = None
-    """At the model's `price:`, if it has one."""
+    """The cost at the model's `price:`, if it has one."""
     url: str | None = None
-    """Otherwise where the attempt went, which says whose list price applies."""
+    """Without a `price:`, the URL that the attempt went to decides whose list price applies."""
 
 
 def cost(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> float | None:
@@ -30,23 +30,23 @@ def cost(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> flo
 
 
 def charges(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> tuple[Charge, ...]:
-    """The half of `cost` that reads the settings. It does not load the list prices."""
+    """Note each billed attempt for `total_cost`. This does not load the list prices."""
     generation = kernel.host.generation
-    return tuple(_charge(generation, spent) for spent in _billed(outcome))
+    return tuple(_charge(generation, spent) for spent in _billed_attempts(outcome))
 
 
 def total_cost(charged: Iterable[Charge]) -> float | None:
-    """The other half, which needs no kernel."""
+    """Add up charges in US dollars, or give None if a price is unknown. This needs no kernel."""
     total = 0.0
     for charge in charged:
-        dollars = _listed(charge) if charge.dollars is None else charge.dollars
+        dollars = _cost_at_list_price(charge) if charge.dollars is None else charge.dollars
         if dollars is None:
             return None
         total += dollars
     return total
 
 
-def _billed(outcome: Reply | LLMError | Spent) -> tuple[Spent, ...]:
+def _billed_attempts(outcome: Reply | LLMError | Spent) -> tuple[Spent, ...]:
     if isinstance(outcome, Spent):
         return (outcome,)
     if isinstance(outcome, Reply) and not (outcome.spent or outcome.cached):
@@ -59,11 +59,11 @@ def _charge(generation: Generation, spent: Spent) -> Charge:
     route_name, _, model_id = spent.model.partition("/")
     route, now = generation.routes.get(route_name), datetime.now(UTC)
     if route and spent.usage and (price := route.facts(model_id).plugin_key("price")):
-        return Charge(spent, now, _at(price, spent.usage))
+        return Charge(spent, now, _cost_at_price(price, spent.usage))
     return Charge(spent, now, url=route.base_url if route else None)
 
 
-def _at(price: Price, usage: Usage) -> float:
+def _cost_at_price(price: Price, usage: Usage) -> float:
     read = price.input if price.cached_input is None else price.cached_input
     write = price.input if price.cache_write is None else price.cache_write
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
@@ -71,13 +71,12 @@ def _at(price: Price, usage: Usage) -> float:
     return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
 
 
-def _listed(charge: Charge) -> float | None:
+def _cost_at_list_price(charge: Charge) -> float | None:
     # Only the URL says who bills: a gateway may have a vendor's name and serve its models.
     spent, usage, url = charge.spent, charge.spent.usage, charge.url
     if usage is None or url is None or not url.startswith("https://"):
         return None
-    with importing():
-        import genai_prices
+    import genai_prices
 
     used = genai_prices.Usage(
         input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from llmbay import LLMError
 
-from ._counter import Vocabulary
-from ._hugging_face import HuggingFace, download
-from ._tiktoken import ENCODING_NAME, Tiktoken
+from .counter import Vocabulary
+from .hugging_face import HuggingFace, download
+from .tiktoken import ENCODING_NAME, Tiktoken
 
 _RETRY_AFTER = 300  # seconds
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)")
@@ -47,7 +47,7 @@ class Vocabularies:
     def loaded(self, name: str) -> Vocabulary | None:
         return self._ready.get(name)
 
-    def get(self, name: str, patience: float) -> Vocabulary:
+    def get(self, name: str, timeout: float) -> Vocabulary:
         """Raises `LLMError` for a name that can never work, and otherwise `Unavailable`."""
         if name not in self._ready:
             is_encoding = ENCODING_NAME.fullmatch(name)
@@ -59,10 +59,10 @@ class Vocabularies:
                     code="unsupported",
                 )
             remote = is_encoding or (_REPOSITORY.fullmatch(name) and not Path(name).exists())
-            self._ready[name] = self._fetch(name, patience) if remote else _read(name)
+            self._ready[name] = self._fetch(name, timeout) if remote else _read(name)
         return self._ready[name]
 
-    def _fetch(self, name: str, patience: float) -> Vocabulary:
+    def _fetch(self, name: str, timeout: float) -> Vocabulary:
         with self._lock:
             loading = self._loading.get(name)
             if loading is None or (
@@ -71,13 +71,13 @@ class Vocabularies:
             ):
                 loading = self._loading[name] = _Loading(name)
                 loading.start()
-        # Counted from the start of the download, so that a dead network is waited for only once.
-        loading.join(max(0, loading.began + patience - time.monotonic()))
+        # The timeout runs from the start of the download, so a dead network delays only once.
+        loading.join(max(0, loading.began + timeout - time.monotonic()))
         match loading.outcome:
             case Vocabulary() as vocabulary:
                 return vocabulary
             case None:
-                raise Unavailable(f"{name} has not arrived within {patience:g} s")
+                raise Unavailable(f"{name} has not arrived within {timeout:g} s")
             case LookupError() as error if ENCODING_NAME.fullmatch(name):
                 raise _unusable(name, error)
             case error:

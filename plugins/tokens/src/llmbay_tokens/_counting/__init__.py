@@ -1,0 +1,1 @@
+"""Count the tokens of a request. Nothing here depends on fitting or pricing."""

@@ -1,0 +1,1 @@
+"""Price a call by the usage that its server reported. This needs no counting or fitting."""
