@@ -73,7 +73,7 @@ def ask(
     gave_up = piped and bool(words) and "-" not in prompt and _stdin.is_abandoned()
     message = question(words, sys.stdin.buffer if piped and not gave_up else None, attachments)
 
-    with Kernel(plugins=[_WaitNotes] if sys.stderr.isatty() else []) as kernel:
+    with Kernel(plugins=[_DelayNotices] if sys.stderr.isatty() else []) as kernel:
         options["model"] = choose_model(kernel, options["model"])
         if as_json or schema is not None:
             reply = kernel.complete(message, **options)
@@ -83,11 +83,11 @@ def ask(
                 reply = _show(stream)
     if reply.finish_reason != "stop":
         raise click.ClickException(f"{_NOT_WHOLE[reply.finish_reason]} [{reply.finish_reason}]")
-    if gave_up and _stdin.spoke_late():
+    if gave_up and _stdin.input_came_late():
         raise click.ClickException("Input came on stdin too late to be sent. Add - to wait for it.")
 
 
-class _WaitNotes:
+class _DelayNotices:
     """Tells a person at a terminal why nothing is happening."""
 
     def llmbay_record(self, record: Record) -> None:

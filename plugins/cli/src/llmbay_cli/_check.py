@@ -17,9 +17,9 @@ from llmbay import AsyncKernel, Done, Event, Generation, LLMError, Middleware, N
 
 from ._routes import KeyState
 
-_ENOUGH_EVENTS = 32  # a model that rambles on has proved its route by then
-_ENDPOINT = "Check that base_url is right (it often ends in /v1) and that the server is up."
-_MODEL = "Check base_url, the model's name and the route's parameters in the settings."
+_ENOUGH_EVENTS = 32  # This many events prove that a route works, so the rest is not awaited.
+_ENDPOINT_FIX = "Check that base_url is right (it often ends in /v1) and that the server is up."
+_DEFAULT_FIX = "Check base_url, the model's name and the route's parameters in the settings."
 _FIXES = {
     "auth": "Give the route a valid key: export {key}, or run `llmbay keys set {key}`.",
     "missing_credential": "Export {key}, or run `llmbay keys set {key}`.",
@@ -27,10 +27,10 @@ _FIXES = {
     "rate_limit": "The provider is throttling this key. Wait, and check again.",
     "server": "The fault is the server's. Check again later, or point base_url elsewhere.",
     "timeout": "Check base_url and any proxy, or allow a slow model more with --timeout.",
-    "connection": _ENDPOINT,
-    "bad_response": _ENDPOINT,
-    "truncated": _ENDPOINT,
-    "empty_response": _ENDPOINT,
+    "connection": _ENDPOINT_FIX,
+    "bad_response": _ENDPOINT_FIX,
+    "truncated": _ENDPOINT_FIX,
+    "empty_response": _ENDPOINT_FIX,
     "no_route": "Correct `model` in the settings, or install the plugin that has this route.",
 }
 
@@ -43,14 +43,14 @@ class Outcome:
     fix: str | None = None
 
 
-class _Verdict(Exception):
-    """Carries the first attempt's fate out past middleware, which acts only on `LLMError`."""
+class _AttemptEnded(Exception):
+    """Carries the first attempt's result past the middleware, which acts only on `LLMError`."""
 
     def __init__(self, model: str, error: LLMError | None = None) -> None:
         self.model, self.error = model, error
 
 
-class _Probe:
+class _StopAfterFirstAttempt:
     def llmbay_middleware(self) -> list[Middleware]:
         return [Middleware("check", self._first_attempt, "attempt", inside=["cache", "limits"])]
 
@@ -60,23 +60,23 @@ class _Probe:
             async for event in call_next(request):
                 seen += 1
                 if isinstance(event, Done) or seen == _ENOUGH_EVENTS:
-                    raise _Verdict(request.model)
+                    raise _AttemptEnded(request.model)
                 yield event
         except LLMError as error:
-            raise _Verdict(request.model, error) from None
+            raise _AttemptEnded(request.model, error) from None
 
 
 async def check_routes(
     kernel: AsyncKernel, keys: Mapping[str, KeyState], timeout: float
 ) -> dict[str, Outcome]:
-    await kernel.add_plugin(_Probe)
+    await kernel.add_plugin(_StopAfterFirstAttempt)
     generation = kernel.host.generation
     default = generation.model.partition("/")[0] if generation.model else None
 
     async def outcome(name: str) -> Outcome:
         route = generation.routes.get(name)
         if route and (fault := keys[name].fault):
-            return Outcome("failed", fault, "missing_credential")  # which names its own remedy
+            return Outcome("failed", fault, "missing_credential")  # The fault names its remedy.
         if route and not (
             name == default or keys[name].state == "set" or _has_settings(generation, name)
         ):
@@ -97,7 +97,7 @@ async def check_routes(
 
 
 def _has_settings(generation: Generation, name: str) -> bool:
-    """The route's own settings cannot tell, because its backend has filled in the defaults."""
+    """Look in the section, since a route's own settings have the defaults filled in."""
     section = generation.owners[name].section
     if section is None:
         return False
@@ -112,12 +112,12 @@ async def _try(kernel: AsyncKernel, name: str, model: str | None) -> Outcome:
         return Outcome("failed", "No model is known to try it with.", fix=fix)
     began = time.monotonic()
     try:
-        # No cache has seen this prompt.
+        # The random part keeps a cache from answering.
         await kernel.complete(f"Check {os.urandom(6).hex()}. Reply with OK.", model=model)
-    except _Verdict as verdict:
-        if verdict.error:
-            raise verdict.error from None
-        return Outcome("ok", f"{verdict.model} answered in {time.monotonic() - began:.2f} s.")
+    except _AttemptEnded as attempt:
+        if attempt.error:
+            raise attempt.error from None
+        return Outcome("ok", f"{attempt.model} answered in {time.monotonic() - began:.2f} s.")
     fix = "Turn off the middleware that answers in the route's place, and check again."
     return Outcome("failed", "The request never reached the route.", fix=fix)
 
@@ -133,5 +133,5 @@ def _failure(error: LLMError, route: Route | None) -> Outcome:
     if error.code == "auth" and not key:
         fix = "The route sends no key. Name one with `api_key_env: NAME` in its settings."
     else:
-        fix = _FIXES.get(error.code, _MODEL).format(key=key or "NAME")
+        fix = _FIXES.get(error.code, _DEFAULT_FIX).format(key=key or "NAME")
     return Outcome("failed", str(error), error.code, fix)

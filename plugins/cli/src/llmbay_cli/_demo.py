@@ -1,7 +1,7 @@
 """`llmbay demo`: move a route while one answer streams and another waits to retry.
 
 The kernel, the file watchers and the HTTP stack are the real ones; only the servers are scripted.
-Each claim is checked against what the servers saw before it is printed.
+Each step is checked against what the servers saw before it is printed.
 """
 
 from __future__ import annotations
@@ -27,16 +27,16 @@ from llmbay import Kernel, Record
 if TYPE_CHECKING:
     from llmbay_testing import ScriptedServer
 
-_CAST = ("credentials_local", "llm_openai", "llm_retry", "settings_file")
-_AMBIENT = re.compile(r"(?i).*_(API_KEY|BASE_URL|PROXY)|LLMBAY_.*")
+_PLUGINS = ("credentials_local", "llm_openai", "llm_retry", "settings_file")
+_USER_VARIABLES = re.compile(r"(?i).*_(API_KEY|BASE_URL|PROXY)|LLMBAY_.*")
 _KEY_NAME, _OLD_KEY, _NEW_KEY = "LLMBAY_DEMO_KEY", "old-demo-key", "new-demo-key"
 _RETRY_AFTER = 60  # seconds
-_PATIENCE = 5  # seconds for anything that should happen at once
+_TIMEOUT = 5  # seconds for anything that should happen at once
 
 
-def play() -> None:
-    cast = [entry for entry in metadata.entry_points(group="llmbay") if entry.name in _CAST]
-    missing = sorted({*_CAST} - {entry.name for entry in cast})
+def run_demo() -> None:
+    needed = [entry for entry in metadata.entry_points(group="llmbay") if entry.name in _PLUGINS]
+    missing = sorted({*_PLUGINS} - {entry.name for entry in needed})
     if util.find_spec("llmbay_testing") is None:
         missing.append("testing")
     if missing:
@@ -47,7 +47,7 @@ def play() -> None:
     from llmbay_testing import ScriptedServer
 
     with (
-        _apart_from_the_user() as home,
+        _isolated_home() as home,
         ScriptedServer() as old,
         ScriptedServer() as new,
     ):
@@ -56,13 +56,13 @@ def play() -> None:
         click.echo(f"  new  {new.url}\n")
         _save_keys(home, {old.url: _OLD_KEY})
         _save_settings(home, old.url)
-        seen = _Seen()
-        plugins = [seen, *(entry.load() for entry in cast)]
+        records = _Records()
+        plugins = [records, *(entry.load() for entry in needed)]
         with Kernel(plugins=plugins, discover=False, home=home) as kernel:
-            _scene(kernel, seen, old, new)
+            _run_steps(kernel, records, old, new)
 
 
-def _scene(kernel: Kernel, seen: _Seen, old: ScriptedServer, new: ScriptedServer) -> None:
+def _run_steps(kernel: Kernel, records: _Records, old: ScriptedServer, new: ScriptedServer) -> None:
     home = kernel.host.home
     old.answers("The capital ", "of Peru ", "is Lima.", hold_after=1)
     old.fails(429, "Rate limit reached.", headers={"retry-after": str(_RETRY_AFTER)})
@@ -71,13 +71,13 @@ def _scene(kernel: Kernel, seen: _Seen, old: ScriptedServer, new: ScriptedServer
     with kernel.stream("Capital of Peru?") as stream, ThreadPoolExecutor(1) as pool:
         pieces = stream.text()
         first = next(pieces)
-        _claim(len(old.requests) == 1, f"1. An answer is streaming from old: {first!r}...")
+        _confirm(len(old.requests) == 1, f"1. An answer is streaming from old: {first!r}...")
 
-        # A stream, because it can be stopped from this thread if the demo is interrupted.
+        # This call streams so that this thread can stop it if the demo is interrupted.
         with kernel.stream("And Ecuador?") as second:
             retried = pool.submit(lambda: "".join(second.text()))
-            _claim(
-                seen.wait_for("retry") and len(old.requests) == 2,
+            _confirm(
+                records.wait_for("retry") and len(old.requests) == 2,
                 f"2. old answers a second request with 429, so it waits {_RETRY_AFTER} s to retry.",
             )
             click.echo("3. The operator saves a new key and a new base_url. Nothing restarts.")
@@ -86,8 +86,8 @@ def _scene(kernel: Kernel, seen: _Seen, old: ScriptedServer, new: ScriptedServer
             _save_settings(home, new.url)
             answer = ""
             with contextlib.suppress(TimeoutError):
-                answer = retried.result(_PATIENCE)
-            _claim(
+                answer = retried.result(_TIMEOUT)
+            _confirm(
                 answer == "Quito.",
                 f"4. The waiting retry goes to new, {time.monotonic() - saved:.2f} s after the "
                 f"save: {answer!r}",
@@ -95,14 +95,14 @@ def _scene(kernel: Kernel, seen: _Seen, old: ScriptedServer, new: ScriptedServer
 
         old.release()
         answer = first + "".join(pieces)
-        _claim(answer.endswith("Lima."), f"5. The first answer finishes on old: {answer!r}")
+        _confirm(answer.endswith("Lima."), f"5. The first answer finishes on old: {answer!r}")
 
     answer = kernel.complete("And Colombia?").text
-    _claim(answer == "Bogota.", f"6. The next request goes to new: {answer!r}")
+    _confirm(answer == "Bogota.", f"6. The next request goes to new: {answer!r}")
 
     _save_settings(home, old.url, field="base_ulr")
-    refused, answer = seen.wait_for("refused"), kernel.complete("And Chile?").text
-    _claim(
+    refused, answer = records.wait_for("refused"), kernel.complete("And Chile?").text
+    _confirm(
         refused and answer == "Santiago.",
         f"7. An edit with a typo is refused, and new still answers: {answer!r}",
     )
@@ -110,20 +110,20 @@ def _scene(kernel: Kernel, seen: _Seen, old: ScriptedServer, new: ScriptedServer
         click.echo(f"   {reason.replace(f'{home}{os.sep}', '')}")
 
     keys = [[request.key for request in server.requests] for server in (old, new)]
-    _claim(
+    _confirm(
         keys == [[_OLD_KEY] * 2, [_NEW_KEY] * 3],
         "\nold saw only the old key (2 requests), and new only the new key (3 requests).",
     )
 
 
-def _claim(holds: bool, claim: str) -> None:
+def _confirm(holds: bool, claim: str) -> None:
     if not holds:
         raise click.ClickException(f"The demo failed, because this did not happen: {claim}")
     click.echo(claim)
 
 
-class _Seen:
-    """A plugin that lets the scene wait for the kernel's records."""
+class _Records:
+    """A plugin that lets the demo wait for the kernel's records."""
 
     def __init__(self) -> None:
         self._kinds = {"retry": threading.Event(), "refused": threading.Event()}
@@ -133,20 +133,20 @@ class _Seen:
             self._kinds[record.kind].set()
 
     def wait_for(self, kind: str) -> bool:
-        return self._kinds[kind].wait(_PATIENCE)
+        return self._kinds[kind].wait(_TIMEOUT)
 
 
 @contextlib.contextmanager
-def _apart_from_the_user() -> Iterator[Path]:
+def _isolated_home() -> Iterator[Path]:
     """A temporary home and working folder, without the user's keys, endpoints or proxies."""
     with contextlib.ExitStack() as undo:
         home = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="llmbay-demo-")))
-        undo.enter_context(contextlib.chdir(home))  # a .env is a source of keys
-        for name in filter(_AMBIENT.fullmatch, list(os.environ)):
+        undo.enter_context(contextlib.chdir(home))  # A .env in the user's folder may hold keys.
+        for name in filter(_USER_VARIABLES.fullmatch, list(os.environ)):
             undo.callback(os.environ.update, {name: os.environ.pop(name)})
         os.environ["no_proxy"] = "*"  # macOS and Windows also have proxies outside the environment
         undo.callback(os.environ.pop, "no_proxy")
-        logging.disable(logging.WARNING)  # the scene tells of the refusal itself
+        logging.disable(logging.WARNING)  # The demo prints the refusal itself.
         undo.callback(logging.disable, logging.NOTSET)
         yield home
 
@@ -164,7 +164,7 @@ def _save_keys(home: Path, by_origin: dict[str, str]) -> None:
 
 
 def _save(path: Path, text: str) -> None:
-    """As a careful editor does: to the side, then renamed."""
+    """Write a temporary file and rename it, so that no reader sees half of the text."""
     draft = path.with_suffix(".draft")
     draft.touch(0o600)
     draft.write_text(text, "utf-8")

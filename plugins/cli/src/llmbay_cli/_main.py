@@ -27,9 +27,9 @@ def demo() -> None:
 
     It needs no key and no network: the two servers are scripted.
     """
-    from ._demo import play
+    from ._demo import run_demo
 
-    play()
+    run_demo()
 
 
 class _Warnings(logging.Handler):
@@ -46,7 +46,7 @@ class _Root(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal takes UTF-8
         ctx.obj, self.commands = self.loaded, self.loaded.by_name
-        if not ctx.resilient_parsing:  # a shell that is completing a word
+        if not ctx.resilient_parsing:  # Warnings would garble a shell's completion.
             for name, reason in self.loaded.failed_plugins.items():
                 note(f"Warning: The commands of plugin {name!r} did not load: {reason}")
         return super().parse_args(ctx, args)

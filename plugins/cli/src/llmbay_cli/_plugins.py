@@ -35,7 +35,7 @@ class Commands:
 
 
 def load_commands(built_in: Iterable[click.Command]) -> Commands:
-    """A name that is taken stays with its first owner: the built-in set, then plugins by name."""
+    """The first to use a name keeps it. Built-in commands load first, then plugins by name."""
     found = Commands(_merged({}, built_in))
     for entry in sorted(metadata.entry_points(group="llmbay.cli"), key=lambda entry: entry.name):
         try:
@@ -58,7 +58,7 @@ def _offered(entry: metadata.EntryPoint) -> Iterable[click.Command]:
 def _merged(
     present: dict[str, click.Command], added: Iterable[click.Command]
 ) -> dict[str, click.Command]:
-    """A new table: neither `present` nor a plugin's own group is changed."""
+    """Return a new table, changing neither `present` nor a plugin's own group."""
     table = dict(present)
     for command in added:
         if not (isinstance(command, click.Command) and command.name):

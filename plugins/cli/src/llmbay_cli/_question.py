@@ -17,7 +17,7 @@ _MOST_BYTES = 64 * 2**20
 
 
 def question(prompt: str, piped: BinaryIO | None, attachments: Sequence[str]) -> Message:
-    """One message: the material first and the prompt last, where models follow it best."""
+    """Build one message. The prompt comes after the material, where models follow it best."""
     from llmbay import Message
 
     parts = [read_attachment(source) for source in attachments]
@@ -44,7 +44,7 @@ def json_schema(source: str) -> dict[str, Any]:
 
 
 def read_attachment(source: str) -> str | Image | Document:
-    """A file or URL as a part of a message. A text file comes wrapped in its name."""
+    """A file or URL as a part of a message. A text file is wrapped in a tag with its name."""
     from llmbay import Document, Image, LLMError
 
     if source.startswith(("http://", "https://")):

@@ -21,7 +21,7 @@ class KeyState(NamedTuple):
 
 
 async def key_states(host: Host) -> dict[str, KeyState]:
-    """For each route of the live generation, by name."""
+    """The state of each route's key in the live generation, by the route's name."""
     from llmbay import RouteMoved
 
     while True:
@@ -37,7 +37,7 @@ async def _key_state(host: Host, route: Route) -> KeyState:
     from llmbay import LLMError
 
     try:
-        # Asked for as optional, a key that is merely not set raises nothing.
+        # The key is marked optional so that only an unusable one raises, not a missing one.
         key = await host.key(dataclasses.replace(route, key_optional=True))
     except LLMError as error:
         return KeyState("unusable", str(error))
@@ -48,7 +48,7 @@ async def _key_state(host: Host, route: Route) -> KeyState:
 
 def choose_model(kernel: Kernel, named: str | None = None) -> str:
     """The model that `-m` named, else the `model` setting, else a route's suggestion."""
-    if named == "":  # most likely a variable that was not set
+    if named == "":  # An empty name most likely comes from an unset shell variable.
         raise click.BadParameter("expected route/model-id.", param_hint="--model")
     return named or kernel.host.generation.model or kernel.run(_suggested_model(kernel.host))
 

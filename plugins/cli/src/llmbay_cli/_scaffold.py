@@ -63,7 +63,7 @@ def new_plugin(name: str, kind: str) -> None:
 
 
 def _refuse_if_taken(name: str) -> None:
-    """Installing a namesake would replace a distribution, or stop every kernel from starting."""
+    """A plugin with a taken name would replace a distribution, or stop kernels from starting."""
     from llmbay import Kernel, field_key
 
     with Kernel() as kernel:

@@ -23,7 +23,7 @@ PATIENCE = 5  # seconds
 
 def is_abandoned() -> bool:
     """Whether stdin has stayed silent and belongs to whoever started this process."""
-    if _has_news(PATIENCE):
+    if _is_readable(PATIENCE):
         return False
     ours = os.fstat(sys.stdin.fileno())
     if stat.S_ISSOCK(ours.st_mode) or any(_can_write(pid, ours) for pid in _ancestors()):
@@ -36,21 +36,21 @@ def is_abandoned() -> bool:
     return False
 
 
-def spoke_late() -> bool:
-    return _has_news(0) and bool(sys.stdin.buffer.read(1))
+def input_came_late() -> bool:
+    return _is_readable(0) and bool(sys.stdin.buffer.read(1))
 
 
-def _has_news(seconds: float) -> bool:
-    if sys.platform == "win32":  # it cannot poll a pipe, so the pipe is read
+def _is_readable(seconds: float) -> bool:
+    if sys.platform == "win32":  # Windows cannot poll a pipe, so it is always read.
         return True
     try:
         return bool(select.select([sys.stdin], [], [], seconds)[0])
-    except io.UnsupportedOperation:  # a stream in memory
+    except io.UnsupportedOperation:  # A stream in memory has no descriptor to poll.
         return True
 
 
 def _ancestors() -> Iterator[int]:
-    """Only Linux tells. Elsewhere there are none, and every pipe is waited for."""
+    """Only Linux lists a process's ancestors. Elsewhere, every pipe is waited for."""
     pid = os.getpid()
     with contextlib.suppress(OSError):
         while parent := re.search(
@@ -61,7 +61,7 @@ def _ancestors() -> Iterator[int]:
 
 def _can_write(pid: int, pipe: os.stat_result) -> bool:
     for link in Path(f"/proc/{pid}/fd").glob("*"):
-        with contextlib.suppress(OSError):  # closed meanwhile
+        with contextlib.suppress(OSError):  # The process may have closed the file meanwhile.
             # The link's own mode says how the file was opened.
             if link.lstat().st_mode & stat.S_IWUSR and os.path.samestat(link.stat(), pipe):
                 return True

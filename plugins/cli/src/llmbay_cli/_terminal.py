@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-# Controls other than tab and newline, the marks that reorder text, and halves of surrogate pairs.
+# This matches controls other than tab and newline, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

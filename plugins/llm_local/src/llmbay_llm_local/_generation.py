@@ -14,20 +14,20 @@ import torch
 from llmbay import Finish, LLMError, Params, Request, Usage
 
 from ._model import ChatModel
-from ._text import Deltas
+from ._text import DeltaStreamer
 from ._worker import Job
 
-# One job at a time in the process: torch's seed is global, and loading patches torch.
-_turn = threading.Lock()
+# The process runs one job at a time, because torch's seed is global and loading patches torch.
+_torch_lock = threading.Lock()
 
 
-def _free_the_turn() -> None:
-    global _turn
-    _turn = threading.Lock()
+def _reset_torch_lock() -> None:
+    global _torch_lock
+    _torch_lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_the_turn)
+    os.register_at_fork(after_in_child=_reset_torch_lock)
 
 
 def generate(model: ChatModel, job: Job) -> None:
@@ -40,12 +40,12 @@ def generate(model: ChatModel, job: Job) -> None:
             f"{window:,} with the answer. Shorten the prompt.",
             code="context_overflow",
         )
-    most = min(window - len(prompt), request.params.max_tokens or window)
+    max_tokens = min(window - len(prompt), request.params.max_tokens or window)
     model.download(job)
-    with _turn:
-        job.check()
+    with _torch_lock:
+        job.raise_if_cancelled()
         try:
-            finish = _run(model, job, prompt, most)
+            finish = _run(model, job, prompt, max_tokens)
         except torch.OutOfMemoryError:
             message = f"{request.model} ran out of memory. Use a smaller model or prompt."
             raise LLMError(message, code="too_large") from None
@@ -55,25 +55,26 @@ def generate(model: ChatModel, job: Job) -> None:
     job.emit(finish)
 
 
-def _run(model: ChatModel, job: Job, prompt: list[int], most: int) -> Finish:
+def _run(model: ChatModel, job: Job, prompt: list[int], max_tokens: int) -> Finish:
     network, tokenizer, params = model.network(), model.tokenizer, job.call.request.params
     declared = network.generation_config.eos_token_id
     ends = {*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id}
     ends.discard(None)
-    deltas = Deltas(tokenizer, tokenizer.decode(prompt), ends, params.stop or (), job.emit)
+    deltas = DeltaStreamer(tokenizer, tokenizer.decode(prompt), ends, params.stop or (), job.emit)
     given = torch.tensor([prompt], device=network.device)
     with contextlib.ExitStack() as stack:
-        # Before each layer and not each token, since reading a long prompt is one slow step.
+        # Check for cancellation before each layer, since a long prompt is read in one slow step.
         for layers in network.modules():
             for layer in layers if isinstance(layers, torch.nn.ModuleList) else ():
-                stack.enter_context(layer.register_forward_pre_hook(lambda *_: job.check()))
+                hook = layer.register_forward_pre_hook(lambda *_: job.raise_if_cancelled())
+                stack.enter_context(hook)
         if params.seed is not None:
             stack.enter_context(torch.random.fork_rng())
             torch.manual_seed(params.seed)
         tokens = network.generate(
             given,
             attention_mask=torch.ones_like(given),
-            max_new_tokens=most,
+            max_new_tokens=max_tokens,
             num_beams=1,
             eos_token_id=list(ends) or None,
             pad_token_id=min(ends, default=None),
@@ -112,7 +113,7 @@ def _tokens(model: ChatModel, request: Request) -> list[int]:
 
 
 def _sampling(params: Params) -> dict[str, Any]:
-    """What the caller leaves open is as the model's makers set it."""
+    """Pass only the options that the caller set, so that the rest keep the model's defaults."""
     extra = params.extra_body
     chosen: dict[str, Any] = {"temperature": params.temperature, "top_p": params.top_p}
     chosen |= {name: extra.get(name) for name in ("top_k", "min_p")}

@@ -28,7 +28,7 @@ _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
 
 
-class Choice(NamedTuple):
+class ModelChoice(NamedTuple):
     name: str
     device: str
     dtype: str
@@ -48,12 +48,12 @@ class Choice(NamedTuple):
 
 
 class ChatModel:
-    def __init__(self, choice: Choice, job: Job) -> None:
+    def __init__(self, choice: ModelChoice, job: Job) -> None:
         self.choice, self._device = choice, _device(choice.device)
         self._network: Any = None
-        with self._explained():
+        with self._as_llm_errors():
             # Without a network, asking the hub about a downloaded model takes minutes to fail.
-            self._source = _downloaded(choice.name) or choice.name
+            self._source = _cached_folder(choice.name) or choice.name
             config = job.wait_for(
                 lambda: AutoConfig.from_pretrained(self._source, trust_remote_code=False)
             )
@@ -71,11 +71,11 @@ class ChatModel:
         )
 
     def download(self, job: Job) -> None:
-        """Loading would fetch the weights too, but could not be cancelled meanwhile."""
+        """Fetch the weights now. Loading would fetch them too, but cannot be cancelled."""
         name = self._source
         if self._network is not None or os.path.isabs(name):
             return
-        with self._explained():
+        with self._as_llm_errors():
             try:
                 files = _shards(Path(hf_hub_download(name, _INDEX)))
             except errors.EntryNotFoundError:
@@ -85,7 +85,7 @@ class ChatModel:
 
     def network(self) -> Any:
         if self._network is None:
-            with self._explained(), _passing_progress():
+            with self._as_llm_errors(), _temporary_progress_bars():
                 loaded: Any = AutoModelForCausalLM.from_pretrained(
                     self._source,
                     dtype=self.choice.dtype,
@@ -100,14 +100,14 @@ class ChatModel:
         return self._network
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_llm_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            raise _explain(error, self.choice.name) from error
+            raise _to_llm_error(error, self.choice.name) from error
 
 
-def _downloaded(name: str) -> str | None:
+def _cached_folder(name: str) -> str | None:
     """The model's folder in the hub's cache, if it is sure to hold all that loading needs."""
     config = None if os.path.isabs(name) else try_to_load_from_cache(name, "config.json")
     if not isinstance(config, str):
@@ -128,9 +128,9 @@ def _shards(index: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def _passing_progress() -> Iterator[None]:
+def _temporary_progress_bars() -> Iterator[None]:
     """transformers would leave a "Loading weights" bar in every log and above every answer."""
-    quiet = {"disable": None, "leave": False}  # None: only at a terminal
+    quiet = {"disable": None, "leave": False}  # With None, a bar shows only at a terminal.
     earlier = set_tqdm_hook(lambda bar, given, named: bar(*given, **named | quiet))
     try:
         yield
@@ -138,7 +138,7 @@ def _passing_progress() -> Iterator[None]:
         set_tqdm_hook(earlier)
 
 
-def _explain(error: Exception, name: str) -> LLMError:
+def _to_llm_error(error: Exception, name: str) -> LLMError:
     """transformers wraps the hub's errors, so the class is found among the causes."""
     causes: list[BaseException] = [error]
     while causes[-1].__cause__:
@@ -166,7 +166,7 @@ def _explain(error: Exception, name: str) -> LLMError:
 
 
 def _is_unreachable(error: BaseException) -> bool:
-    # By name, because which httpx the hub's client is built on differs between its versions.
+    # Compare the module's name, because versions of the hub's client use different httpx packages.
     from_transport = type(error).__module__.startswith("httpx")
     return from_transport or isinstance(error, errors.LocalEntryNotFoundError)
 

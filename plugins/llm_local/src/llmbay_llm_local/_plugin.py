@@ -1,4 +1,4 @@
-"""The hooks. Everything that can be refused without the model is refused here."""
+"""Offer the `local` routes, and refuse an unsupported request before any model is loaded."""
 
 from __future__ import annotations
 
@@ -41,9 +41,9 @@ class Local:
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
-        if lacks := list(_lacking(call)):
+        if unsupported := list(_unsupported_parts(call)):
             raise LLMError(
-                f"A local model does not take: {'; '.join(lacks)}. Nothing was downloaded. "
+                f"A local model does not take: {'; '.join(unsupported)}. Nothing was downloaded. "
                 "Change the request, or run the model behind a server such as llama.cpp.",
                 code="unsupported",
             )
@@ -55,8 +55,8 @@ class Local:
         return closing(self._worker)
 
 
-def _lacking(call: Call) -> Iterator[str]:
-    """What the route's facts cannot say, and what `models:` cannot make true."""
+def _unsupported_parts(call: Call) -> Iterator[str]:
+    """Name what no local model supports, even if `models:` in the settings says that it does."""
     request = call.request
     for name in sorted(request.params.extra_body.keys() - _EXTRA_BODY):
         yield f"{name} in extra_body (it takes: {', '.join(_EXTRA_BODY)})"

@@ -11,7 +11,7 @@ from llmbay import RouteSettings
 
 class LocalRoute(RouteSettings):
     device: str = Field(default="auto", pattern=r"^[a-z]+(:\d+)?$")
-    """As torch names it. `auto` is the accelerator if there is one, else the CPU."""
+    """The device as torch names it. `auto` is the accelerator if there is one, else the CPU."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is the type in which the weights were saved."""
 

@@ -10,7 +10,7 @@ from transformers import TextStreamer
 from llmbay import Delta, ReasoningDelta, TextDelta
 
 _THINK = "<think>"
-# For a tokenizer that does not describe its model's replies. Most that reason do it like this.
+# Most reasoning models use these tags, so they are assumed if the tokenizer describes no format.
 _THINK_TAGS = {
     "start_anchor_pattern": r"\A",
     "fields": {
@@ -20,7 +20,7 @@ _THINK_TAGS = {
 }
 
 
-class Deltas(TextStreamer):  # type: ignore[misc, unused-ignore]
+class DeltaStreamer(TextStreamer):  # type: ignore[misc, unused-ignore]
     """The streamer for `generate`. `ended` is set once the model or a stop string ends the text."""
 
     def __init__(

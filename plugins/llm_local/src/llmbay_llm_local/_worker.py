@@ -19,7 +19,7 @@ _CHECK_EVERY = 0.05  # seconds
 
 
 class Cancelled(BaseException):
-    """Unwinds the worker. Not an Exception, so that no library's fallback catches it."""
+    """Stops a job. It is not an Exception, so that no library's fallback catches it."""
 
 
 class Job:
@@ -30,7 +30,7 @@ class Job:
         self.events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._loop, self._caller = asyncio.get_running_loop(), threading.current_thread()
 
-    def check(self) -> None:
+    def raise_if_cancelled(self) -> None:
         exiting = self._caller is threading.main_thread() and not self._caller.is_alive()
         if self.cancelled or exiting:
             raise Cancelled
@@ -38,7 +38,7 @@ class Job:
     def emit(self, event: Event | Exception) -> None:
         try:
             self._loop.call_soon_threadsafe(self.events.put_nowait, event)
-        except RuntimeError:  # its loop has closed
+        except RuntimeError:  # The caller's loop has closed.
             self.cancelled = True
 
     def wait_for(self, download: Callable[[], T]) -> T:
@@ -53,12 +53,12 @@ class Job:
 
         threading.Thread(target=run, name="llmbay-download", daemon=True).start()
         while not wait([result], _CHECK_EVERY).done:
-            self.check()
+            self.raise_if_cancelled()
         return result.result()
 
 
 class Worker:
-    """Its thread lives while there are jobs. As a daemon, it would abort an exit inside torch."""
+    """Runs a thread while there are jobs. A daemon thread inside torch would crash the exit."""
 
     def __init__(self) -> None:
         self._jobs: deque[Job] = deque()
@@ -89,7 +89,7 @@ class Worker:
         while True:
             job = self._jobs[0]
             try:
-                job.check()
+                job.raise_if_cancelled()
                 _answer(job, self._models)
             except Cancelled:
                 pass
@@ -104,19 +104,19 @@ class Worker:
 def _answer(job: Job, models: dict[str, ChatModel]) -> None:
     """`models` holds the latest model of each route."""
     route, model = job.call.route.name, job.call.request.model
-    if route not in models:  # said before the imports, which take seconds
+    if route not in models:  # Say so before the imports, which take seconds.
         message = f"Loading {model}, and downloading it if need be."
         job.call.host.record("loading", message, model=model)
     try:
         from ._generation import generate
-        from ._model import ChatModel, Choice
+        from ._model import ChatModel, ModelChoice
     except ImportError as error:
         raise LLMError(
             f"Local models need torch and transformers ({error}). "
             'Run `pip install ".[local]"` in your llmbay clone.',
             code="unsupported",
         ) from error
-    choice = Choice.of(job.call)
+    choice = ModelChoice.of(job.call)
     if route not in models or models[route].choice != choice:
         models[route] = ChatModel(choice, job)
     generate(models[route], job)
