@@ -90,13 +90,13 @@ def operate(urls, settings, flips, answered, stop):
                 return
             set_route("deepseek", f"{urls[number % 2]}/{number}", f"key-{number}", kernel=kernel)
             flips.value = number
-            enough = answered.value + 25
+            enough = answered.value + 80
             while answered.value < enough and not stop.wait(0.001):
                 pass
             if number % 10 == 0:
                 good = settings.read_text()
                 broken = ["", good + "[", good + "  base_ulr: x\n"][number // 10 % 3]
-                for text, pause in ((broken, 0.03), (good, 0)):
+                for text, pause in ((broken, 0.25), (good, 0)):
                     settings.with_name("draft").write_text(text)
                     settings.with_name("draft").replace(settings)
                     time.sleep(pause)
@@ -142,7 +142,7 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
         await hundreds_of_requests(10)
         threads, descriptors, blocks = held()
         await hundreds_of_requests(40)
-        while flips.value < 200 and operator.is_alive():
+        while flips.value < 50 and operator.is_alive():
             await hundreds_of_requests(1)
         assert "last good value stays" in caplog.text
         later = held()

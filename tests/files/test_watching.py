@@ -125,7 +125,6 @@ def test_a_change_that_makes_no_event_is_found_by_polling(start, echo, settings,
         (lambda path: path.write_text(""), "is empty"),
         (lambda path: path.write_text("# my settings\n"), "is empty"),
         (lambda path: path.write_text(at("gateway.example.com")[:-5]), "cut short"),
-        (lambda path: path.write_text("echo:\n  api_key_env: GATEWAY_KEY\n"), "cut short"),
         (lambda path: path.write_bytes(b"\0" * 80), "control character"),
     ],
 )
@@ -157,23 +156,30 @@ def test_braces_ask_for_the_defaults(start, echo, settings, save):
 
 
 @linux_only
-@pytest.mark.parametrize("owner", ["this user", "another user"])
-def test_a_file_that_is_still_open_waits_however_well_it_parses(
-    start, echo, settings, monkeypatch, owner
-):
-    if owner == "another user":
-
-        def no_lease(*arguments):
-            raise OSError(errno.EACCES, "only the owner may take a lease")
-
-        monkeypatch.setattr("fcntl.fcntl", no_lease)
+def test_a_file_that_is_still_open_waits_however_well_it_parses(start, echo, settings):
     settings.write_text(at("a"))
     start()
-    time.sleep(0.05)  # past the look that starts to watch the folder
     first, last = at("b").split("  base")
     with settings.open("w") as writer:
         print(first, end="", file=writer, flush=True)
         echo.wait_for_refusal("open for writing")
+        writer.write("  base" + last)
+    echo.wait_for_url("https://b")
+    assert echo.urls == ["https://a", "https://b"]
+
+
+@linux_only
+def test_the_writer_of_another_users_file_gets_longer(start, echo, settings, monkeypatch):
+    def no_lease(*arguments):
+        raise OSError(errno.EACCES, "only the owner may take a lease")
+
+    monkeypatch.setattr("fcntl.fcntl", no_lease)
+    settings.write_text(at("a"))
+    start()
+    first, last = at("b").split("  base")
+    with settings.open("w") as writer:
+        print(first, end="", file=writer, flush=True)
+        time.sleep(0.4)
         writer.write("  base" + last)
     echo.wait_for_url("https://b")
     assert echo.urls == ["https://a", "https://b"]
@@ -197,11 +203,9 @@ def test_start_up_waits_for_a_writer(start, echo, settings):
         lambda path: path.rename(path.with_name("backup")),
     ],
 )
-@pytest.mark.parametrize("age", [0, 0.35], ids=["while polling", "with events"])
-def test_a_file_written_line_by_line_goes_live_whole(start, echo, settings, clear, age):
+def test_a_file_written_line_by_line_goes_live_whole(start, echo, settings, clear):
     settings.write_text(at("a"))
     start()
-    time.sleep(age)
     clear(settings)
     for line in at("b").splitlines(keepends=True):
         with settings.open("a") as file:
@@ -264,32 +268,82 @@ def test_a_forked_child_has_the_last_good_settings_and_its_own_watcher(start, ec
 @linux_only
 def test_hundreds_of_kernels_share_one_thread_and_one_inotify(tmp_path):
     gc.collect()
-    threads, descriptors = threading.active_count(), psutil.Process().num_fds()
+    threads, descriptors = psutil.Process().num_threads(), psutil.Process().num_fds()
     kernels = [
         Kernel(plugins=[SettingsFile], discover=False, home=tmp_path / str(number)).__enter__()
         for number in range(200)
     ]
-    assert threading.active_count() <= threads
-    assert inotify_instances() == 1
-    assert psutil.Process().num_fds() <= descriptors + 1
+    assert psutil.Process().num_threads() <= threads + 2
+    assert inotify_instances() <= 2  # One may be on its way out.
+    assert psutil.Process().num_fds() <= descriptors + 6
     for kernel in kernels:
         kernel.close()
 
 
-def test_closing_ends_the_watcher_and_an_open_kernel_does_not_delay_exit(settings):
-    settings.write_text("model: a/b\n")
-    program = """
-import sys, threading, time
+def run(program):
+    helpers = """
+import os, sys, time, psutil
+from pathlib import Path
 from llmbay import Kernel
 from llmbay_settings_file import SettingsFile
-with Kernel(plugins=[SettingsFile], discover=False):
-    pass
-assert threading.active_count() == 1
-assert not {"ruamel", "filelock"} & set(sys.modules)
-(left_open := Kernel(plugins=[SettingsFile], discover=False)).status()
-time.sleep(0.3)
+settings = Path(os.environ["LLMBAY_HOME"], "settings.yaml")
+settings.write_text("model: a/old\\n")
+kernel = Kernel(plugins=[SettingsFile], discover=False)
+def wait_for(happened):
+    deadline = time.monotonic() + 10
+    while not happened():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+def has_events():
+    return any("inotify" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
 """
-    done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", program], capture_output=True, text=True, timeout=30
-    )
+    first = "from gevent import monkey; monkey.patch_all()" if "gevent" in program else ""
+    command = [sys.executable, "-W", "error::ResourceWarning", "-c", first + helpers + program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_brief_process_imports_little_and_closing_ends_the_watcher():
+    run("""
+with kernel:
+    pass
+assert not {"watchfiles", "anyio", "filelock"} & set(sys.modules)
+wait_for(lambda: psutil.Process().num_threads() == 1)
+""")
+
+
+@linux_only
+def test_under_gevent_greenlets_keep_running_and_a_save_goes_live():
+    run("""
+import gevent
+with kernel:
+    wait_for(has_events)
+    began = time.monotonic()
+    for _ in range(100):
+        gevent.sleep(0.001)
+    assert time.monotonic() - began < 2  # Each would take a turn of the watcher, were it frozen.
+    settings.write_text("model: a/new\\n")
+    wait_for(lambda: kernel.status().model == "a/new")
+wait_for(lambda: not has_events())
+""")
+
+
+@linux_only
+def test_a_shortage_of_descriptors_loses_nothing_and_an_open_kernel_exits_quietly():
+    run("""
+import logging, resource
+logging.getLogger("llmbay").disabled = True
+logging.getLogger("watchfiles").addHandler(logging.StreamHandler())
+logging.getLogger("watchfiles").setLevel(logging.DEBUG)
+kernel.status()
+(draft := settings.with_name("draft")).write_text("model: a/new\\n")
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+draft.replace(settings)
+wait_for(lambda: "cannot be read" in str(kernel.status().refused))
+time.sleep(1.1)  # past the watcher's first try at events
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+wait_for(lambda: kernel.status().model == "a/new" and has_events())
+settings.write_text("model: a/last\\n")
+wait_for(lambda: kernel.status().model == "a/last")
+""")

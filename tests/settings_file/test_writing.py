@@ -8,11 +8,11 @@ import stat
 
 import jsonschema
 import pytest
-from hypothesis import given
+from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from llmbay import Kernel, SettingsError
-from llmbay_files import REMOVE, edit_yaml, parse_yaml
+from llmbay_files import REMOVE, edit_yaml, edited, parse_yaml
 from llmbay_settings_file import Config
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -227,3 +227,46 @@ def test_any_value_reads_back_and_removing_it_restores_the_text(name, value):
     text = edit_yaml(TYPED, "file", {path: value})
     assert parse_yaml(text, "file").data["deepseek"][path[1]] == value
     assert edit_yaml(text, "file", {path: REMOVE}) == TYPED
+
+
+@pytest.mark.parametrize(
+    ("before", "path", "value", "after"),
+    [
+        ("a: {b: 1}  # c\n", "a.d", "x, y", 'a: {b: 1, d: "x, y"}  # c\n'),
+        ("a: {b: 1, c: 2}\n", "a.b", REMOVE, "a: {c: 2}\n"),
+        ('{\n  "a": 1\n}\n', "b.c", "x", '{\n  "a": 1,\n  "b": {"c": "x"}\n}\n'),
+        ('{\n  "a": 1,\n  "b": 2\n}\n', "b", REMOVE, '{\n  "a": 1\n}\n'),
+        ("a: |  # c\n  é\n\n# d\nb: 1\n", "a", "no", 'a: "no"  # c\n\n# d\nb: 1\n'),
+        ("a: &x  # c\n  b: 1\n", "a.b", REMOVE, "a: &x {}  # c\n"),
+        ("a: {}  # c\n", "a.b", 1, "a:  # c\n  b: 1\n"),
+        ("a:  # c\n", "a", [1], "a: [1]  # c\n"),
+        ("a: &x {b: 1}\nc:\n  <<: *x\n", "c.b", 2, "a: &x {b: 1}\nc:\n  <<: *x\n  b: 2\n"),
+        ("# c\n---\n", "a", 1, "# c\n---\na: 1\n"),
+        ("# c\n{}\n", "a", 1, "# c\na: 1\n"),
+    ],
+)
+def test_an_edit_follows_the_style_around_it(before, path, value, after):
+    assert edit_yaml(before, "file", {tuple(path.split(".")): value}) == after
+
+
+STYLES = [
+    "a:\n  a: é😀  # e\n  b:\n  - 1\n  - c: 2\n\n# kept\nb: >\n  folded\n\nc:\n",
+    "\ufeff# kept\r\n---\r\na: &unused\r\n    b: |+\r\n      x\r\n\r\nb: 'two\r\n  lines'",
+    "# kept\na: {a: , b: {c: [1, 2]}, c}\nb: {\n  a: 1,  # e\n  b: 2,\n}\n",
+    '# kept\n{\n  "a": {"a":1,"b":{}},\n  "b": [\n    1\n  ]\n}\n',
+]
+paths = st.lists(st.sampled_from("abc"), min_size=1, max_size=3).map(tuple)
+
+
+@seed(1)
+@given(text=st.sampled_from(STYLES), steps=st.lists(st.tuples(paths, values), max_size=5))
+def test_any_edits_in_any_style_are_made_and_keep_the_comments(text, steps):
+    for path, value in [*steps, *((path, REMOVE) for path, _ in reversed(steps))]:
+        data = parse_yaml(text, "file").data
+        try:
+            wanted = edited(data, {path: value})
+        except KeyError:  # A later step has replaced its heading.
+            continue
+        text = edit_yaml(text, "file", {path: value})
+        assert parse_yaml(text, "file").data == wanted
+        assert "# kept" in text

@@ -29,6 +29,10 @@ class FileError(SettingsError):
     """A file cannot be used. The message names it and the remedy, and repeats none of its text."""
 
 
+class Unreadable(FileError):
+    """The cause may pass with no change to the file, as a shortage of descriptors does."""
+
+
 class StillOpen(FileError):
     def __init__(self, path: Path) -> None:
         super().__init__(
@@ -45,22 +49,35 @@ def stamp_of(path: str | Path) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def read_whole(path: Path, private: bool, has_writer: bool = False) -> str | None:
+def folders_of(path: Path) -> set[str]:
+    """The folders in which a change can alter what is at `path`, as far as they exist."""
+    links = filter(os.path.islink, (path, *path.parents))
+    nearest = next(filter(os.path.isdir, Path(os.path.realpath(path)).parents), path.anchor)
+    return {str(nearest), *(os.path.realpath(link.parent) for link in links)}
+
+
+def unchanged_for(path: Path) -> float:
+    """Seconds for which the file has lain as it is or, going by its folders, has been missing."""
+    stamps = [stamp_of(path) or stamp_of(folder) for folder in folders_of(path)]
+    return max(0, min((time.time() - stamp[3] / 1e9 for stamp in stamps if stamp), default=0))
+
+
+def read_whole(path: Path, private: bool, may_be_open: bool = False) -> str | None:
     """The file's text, or None if there is no file. Only its owner may write a `private` one.
 
-    `has_writer` is the caller's belief, which counts where the OS cannot be asked.
+    `may_be_open` is the caller's suspicion, which counts where Linux will not say.
     """
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise FileError(f"{path}: is not a regular file; put one in its place")
-        with path.open("rb") as file, _no_writers(path, file.fileno(), has_writer):
+        with path.open("rb") as file, _no_writers(path, file.fileno(), may_be_open):
             if private and _others_can_write(file.fileno()):
                 raise FileError(f"{path}: other users can write to it; run chmod 600 on it")
             content = file.read(LARGEST + 1)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise FileError(f"{path}: cannot be read: {error.strerror}") from None
+        raise Unreadable(f"{path}: cannot be read: {error.strerror}") from None
     if len(content) > LARGEST:
         raise FileError(f"{path}: is larger than {LARGEST >> 20} MiB; shorten it")
     # Raising inside `except` would keep the decoder's error, and with it the file's content.
@@ -76,7 +93,7 @@ def _others_can_write(descriptor: int) -> bool:
 
 
 @contextlib.contextmanager
-def _no_writers(path: Path, descriptor: int, has_writer: bool) -> Iterator[None]:
+def _no_writers(path: Path, descriptor: int, may_be_open: bool) -> Iterator[None]:
     """Linux grants a read lease only on a file that nobody has open for writing."""
     with contextlib.ExitStack() as lease:
         if sys.platform == "linux":
@@ -85,13 +102,11 @@ def _no_writers(path: Path, descriptor: int, has_writer: bool) -> Iterator[None]
                 fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
                 lease.callback(fcntl.fcntl, descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-                has_writer = False
-            except BlockingIOError:
-                has_writer |= not _is_on_the_network(descriptor)  # there, it is refused anyway
-            except OSError:
-                pass  # another user's file, or a file system without leases
-        if has_writer:
-            raise StillOpen(path)
+            except OSError as error:
+                # Another user's file gets no lease, and one on the network may get none either.
+                is_open = isinstance(error, BlockingIOError) and not _is_on_the_network(descriptor)
+                if is_open or may_be_open:
+                    raise StillOpen(path) from None
         yield
 
 

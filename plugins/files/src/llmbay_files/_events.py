@@ -1,58 +1,71 @@
-"""Linux's file events, which let the watcher sleep and tell it when a writer has closed a file."""
+"""Sleep until a file may have changed: on `watchfiles` if it can be had, or else briefly."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from contextlib import suppress
+import threading
+import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from inotify_simple import INotify, flags, masks  # type: ignore[import-untyped]
+from ._disk import folders_of
 
-from ._watched import WatchedFile
+if TYPE_CHECKING:
+    from watchfiles._rust_notify import RustNotify
 
-_REPLACED = masks.MOVE | flags.CREATE | flags.DELETE
-_WRITTEN = flags.CREATE | flags.MODIFY | flags.CLOSE_WRITE
-_WANTED = _REPLACED | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB | flags.EXCL_UNLINK
+_START_AFTER = 1.0  # seconds, so that a brief process never pays for importing watchfiles
+_POLL_WITHOUT_EVENTS = 0.05  # seconds
+_POLL_WITH_EVENTS_MS = 500
+_STEP_MS = 25  # how often watchfiles wakes to see whether it has any events
 
 
 class Events:
     def __init__(self) -> None:
-        self.inotify = INotify()
-        self._watches: set[int | None] = set()
-        self._latest: dict[tuple[int | None, str], int] = {}
+        self._notify: RustNotify | None = None
+        self._start_at = time.monotonic() + _START_AFTER
+        self._paths: list[Path] = []
+        self._folders: set[str] = set()
 
-    def follow(self, files: Sequence[WatchedFile[Any]]) -> bool:
-        """Take the events so far, and watch where the files are now. False if some cannot be."""
-        for watch, kind, _, name in self.inotify.read(timeout=0):
-            if kind & flags.Q_OVERFLOW:
-                self._latest.clear()
-            elif not kind & flags.ATTRIB:
-                self._latest[watch, name] = kind
-        watches, places, linked = set(), {}, set()
-        for path in {file.path for file in files}:
-            target = Path(os.path.realpath(path))
-            links = filter(os.path.islink, (path, *path.parents))
-            watches |= {self._watch(link.parent) for link in links}
-            watches.add(own := self._watch(next(filter(os.path.isdir, target.parents))))
-            places[path] = own, target.name
-            if target != path:
-                linked.add(path)
-        for watch in self._watches - watches - {None}:
-            with suppress(OSError):  # its folder is gone
-                self.inotify.rm_watch(watch)
-        self._watches = watches
-        self._latest = {place: self._latest.get(place, 0) for place in places.values()}
-        for file in files:
-            latest = self._latest[places[file.path]]
-            file.has_writer = bool(latest & flags.MODIFY)
-            # With no event, a link was changed, or else the file changed before it was watched.
-            known = latest or file.path in linked
-            file.made_in_place = bool(latest & _WRITTEN) if known else None
-        return None not in watches
+    def follow(self, paths: list[Path]) -> None:
+        """Watch the folders that the paths lead through now."""
+        if time.monotonic() < self._start_at or (self._notify and paths == self._paths):
+            return
+        try:
+            # `watchfiles.watch` only wraps this class, and logs every change and every timeout.
+            from watchfiles._rust_notify import RustNotify
 
-    def _watch(self, folder: Path) -> int | None:
-        with suppress(OSError):
-            return int(self.inotify.add_watch(folder, _WANTED))
-        return None
+            folders = {folder for path in paths for folder in folders_of(path)}
+            if not self._notify or folders != self._folders:
+                self.close()
+                self._notify = RustNotify(
+                    list(folders),
+                    debug=False,
+                    force_polling=False,
+                    poll_delay_ms=_POLL_WITH_EVENTS_MS,
+                    recursive=False,
+                    ignore_permission_denied=True,
+                )
+            self._paths, self._folders = paths, folders
+        except Exception:  # Descriptors, or the user's quota of watches, have run out.
+            self._start_again_later()
+
+    def wait(self, stopped: threading.Event) -> None:
+        if not self._notify:
+            stopped.wait(_POLL_WITHOUT_EVENTS)
+            return
+        try:
+            changes = self._notify.watch(_STEP_MS, _STEP_MS, _POLL_WITH_EVENTS_MS, stopped)
+        except Exception:  # One cause is a neighbouring file whose name is not UTF-8.
+            return self._start_again_later()
+        if isinstance(changes, set):
+            self._paths = []  # They may lead through other folders now.
+            if any(path in self._folders for _, path in changes):
+                self.close()  # A folder that was made anew needs a new watch.
+
+    def close(self) -> None:
+        if self._notify:
+            self._notify.close()
+        self._notify = None
+
+    def _start_again_later(self) -> None:
+        self.close()
+        self._start_at = time.monotonic() + _START_AFTER

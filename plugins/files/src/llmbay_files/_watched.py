@@ -1,6 +1,7 @@
 """One file's last good content, and when a change to it may be believed.
 
-A file that is half written, emptied, deleted or malformed never replaces good content.
+A file that is half written or malformed never replaces good content. Nor does one that is emptied
+or deleted, unless it stays so for `cleared_after` seconds.
 """
 
 from __future__ import annotations
@@ -9,44 +10,47 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from ._disk import PATIENCE, FileError, Stamp, StillOpen, read_whole, stamp_of
+from ._disk import (
+    PATIENCE,
+    FileError,
+    Stamp,
+    StillOpen,
+    Unreadable,
+    read_whole,
+    stamp_of,
+    unchanged_for,
+)
 
 T = TypeVar("T")
 
-# Seconds. A script may write in several steps, so a file must lie still before it is read.
-_REST_AFTER_RENAME = 0.01
-_REST_AFTER_WRITE = 0.12
+# Seconds.
+_REST = 0.12  # A script may write in several steps, so a file must lie still before it is read.
 _LONGEST_UNREST = 0.3
 _COARSEST_TIMESTAMP = 2.0
 _GLANCE = 0.01
-_NEVER = float("inf")
 
 
 class Reading(NamedTuple, Generic[T]):
     value: T | None
-    """The last good content, or None if the file has never had any."""
+    """The last good content, or None if the file has never had any or has been cleared."""
     fault: str | None
     """Why that is not what the file holds now."""
 
 
-@dataclass
-class _Change:
-    stamp: Stamp
-    noticed: float
-    due: float
-    by_rename: bool = False
+class _Validity(NamedTuple):
+    """When a reading is current. It is one value, so that it can be consulted without a lock."""
+
+    stamp: Stamp = None
+    until: float = -inf
+    only_on_thread: int | None = None
 
 
 class WatchedFile(Generic[T]):
-    """`parse` returns None for text that says nothing, and raises `FileError` for bad text.
-
-    A file that only loses its last lines, in place, may be an edit or a dead writer's remains.
-    It is refused if `too_much_lost(before, after)`.
-    """
+    """`parse` returns None for text that says nothing, and raises `FileError` for bad text."""
 
     def __init__(
         self,
@@ -55,28 +59,33 @@ class WatchedFile(Generic[T]):
         changed: Callable[[Reading[T]], object] = lambda reading: None,
         *,
         private: bool = False,
-        too_much_lost: Callable[[T, T], bool] = lambda before, after: False,
+        cleared_after: float | None = None,
     ) -> None:
         self.path = path
         self.reading: Reading[T] = Reading(None, None)
-        self.has_writer = False
-        """Set by the watcher from a write until its close, which it sees even without a lease."""
-        self.made_in_place: bool | None = None
-        """Set by the watcher, whose events tell a new file from one renamed into place."""
         self._name, self._parse, self._changed, self._private = str(path), parse, changed, private
-        self._too_much_lost = too_much_lost
-        self._stamp: Stamp = None
+        self._cleared_after = inf if cleared_after is None else cleared_after
         self._good_text = ""
-        self._change: _Change | None = None
-        self._known_at = self._doubt_at = -_NEVER
+        self._validity = _Validity()
+        self._last_seen = self._last_read = stamp_of(path)
+        self._settles_at = self._caught_up_at = -inf
+        self._unread_since = self._blank_since = inf
         self._lock = threading.RLock()
 
     def after_fork(self) -> None:
-        self._lock, self.has_writer, self.made_in_place = threading.RLock(), False, None
+        self._lock, self._validity = threading.RLock(), _Validity()
 
     def is_current(self) -> bool:
-        """Whether `reading` is of the file as it is now. It costs one `stat`."""
-        return stamp_of(self._name) == self._stamp and time.monotonic() < self._doubt_at
+        """Whether the file as it is now has been through `changed`. It costs one `stat`.
+
+        While `changed` runs, that holds on its own thread only.
+        """
+        stamp, valid = stamp_of(self._name), self._validity
+        return (
+            stamp == valid.stamp
+            and time.monotonic() < valid.until
+            and valid.only_on_thread in (None, threading.get_ident())
+        )
 
     def read_now(self) -> None:
         """Read without waiting for the file to lie still: the caller says that it is saved."""
@@ -84,13 +93,13 @@ class WatchedFile(Generic[T]):
             time.sleep(pause)
 
     async def catch_up(self) -> None:
-        """Return when every save that was made before this call has been read."""
+        """Return when every save that was made before this call has been through `changed`."""
         for pause in self._pauses(at_once=False):
             await asyncio.sleep(pause)
 
     def _pauses(self, at_once: bool) -> Iterator[float]:
         began = time.monotonic()
-        while (pause := self.look(at_once)) is not None and self._known_at < began:
+        while (pause := self.look(at_once)) is not None and self._caught_up_at <= began:
             yield pause
 
     def look(self, at_once: bool = False) -> float | None:
@@ -98,91 +107,93 @@ class WatchedFile(Generic[T]):
         if not self._lock.acquire(blocking=False):
             return _GLANCE
         try:
-            now = time.monotonic()
+            now, inside_changed = time.monotonic(), self._validity.only_on_thread is not None
+            if inside_changed:
+                return None
             if at_once or not self.is_current():
-                change = self._follow(stamp_of(self._name), now)
-                if (now < change.due and not at_once) or not self._read(change, now):
-                    return self._bide(change, now)
-            self._known_at = now
+                stamp = self._notice(now)
+                if not self._read(stamp, now, at_once):
+                    return max(self._settles_at - now, _GLANCE)
+            self._caught_up_at = now
             return None
         finally:
             self._lock.release()
 
-    def _bide(self, change: _Change, now: float) -> float:
-        if now < change.noticed + PATIENCE:
-            return change.due - now if now < change.due else _GLANCE
-        self._report(Reading(self.reading.value, str(StillOpen(self.path))))
-        self._known_at = now  # which lets those who wait go on
-        return _REST_AFTER_WRITE
-
-    def _follow(self, stamp: Stamp, now: float) -> _Change:
-        change = self._change
-        earlier = change.stamp if change else self._stamp
-        renamed = stamp and not _same_file(stamp, earlier) and not self._written_here(stamp)
-        if change is None:
-            rest = _REST_AFTER_RENAME if renamed else _REST_AFTER_WRITE
-            settled = self._known_at == -_NEVER or stamp == earlier
-            change = self._change = _Change(stamp, now, now if settled else now + rest)
-            change.by_rename = bool(renamed) and not settled
-            self._doubt_at = -_NEVER  # until it is read, even if the old stamp comes back
-        elif change.by_rename and self.made_in_place:  # the event came just after the first look
-            change.by_rename, change.due = False, now + _REST_AFTER_WRITE
-        elif stamp != earlier and not renamed:
+    def _notice(self, now: float) -> Stamp:
+        stamp, earlier = stamp_of(self._name), self._last_seen
+        self._unread_since = min(self._unread_since, now)
+        if stamp != earlier:
+            self._last_seen, self._validity = stamp, _Validity()
+            if now > self._settles_at + PATIENCE:  # This is a new save, not more of the last one.
+                self._unread_since = now
             # A file that is saved over and over must still get through, unless it is growing.
-            growing = stamp and earlier and stamp[1] > earlier[1]
-            if growing or now < change.noticed + _LONGEST_UNREST:
-                change.due = now + _REST_AFTER_WRITE
-        change.stamp = stamp
-        return change
+            growing = stamp and earlier and _same_file(stamp, earlier) and stamp[1] > earlier[1]
+            if growing or now < self._unread_since + _LONGEST_UNREST:
+                self._settles_at = now + _REST
+        return stamp
 
-    def _written_here(self, stamp: tuple[int, ...]) -> bool:
-        """With no events to go by: a rename moves the time of change past the time of writing."""
-        return stamp[2] == stamp[3] if self.made_in_place is None else self.made_in_place
-
-    def _read(self, change: _Change, now: float) -> bool:
-        """False if a writer is in the way."""
-        try:
-            text = read_whole(self.path, self._private, self.has_writer)
-            after = stamp_of(self._name)
-            if after != change.stamp and _same_file(after, change.stamp):
-                return False
-            self._report(Reading(self._interpret(text, _same_file(after, self._stamp)), None))
-        except StillOpen:
-            return False
-        except FileError as error:
-            self._report(Reading(self.reading.value, str(error)))
+    def _read(self, stamp: Stamp, now: float, at_once: bool) -> bool:
+        """False if a writer is in the way, and has not yet been so for long."""
+        patient = now < self._unread_since + PATIENCE
         # A second write within the same tick of the file system's clock leaves the same stamp.
-        certain = not change.stamp or time.time() - change.stamp[3] / 1e9 > _COARSEST_TIMESTAMP
-        self._doubt_at = _NEVER if certain else now + _COARSEST_TIMESTAMP
-        self._stamp, self._change = change.stamp, None
+        certain = not stamp or time.time() - stamp[3] / 1e9 > _COARSEST_TIMESTAMP
+        until = inf if certain else now + _COARSEST_TIMESTAMP
+        try:
+            if now < self._settles_at and not at_once:
+                raise StillOpen(self.path)
+            in_place = stamp != self._last_read and _same_file(stamp, self._last_read)
+            text = read_whole(self.path, self._private, in_place and patient and not at_once)
+            if (after := stamp_of(self._name)) != stamp and _same_file(after, stamp):
+                raise StillOpen(self.path)
+            reading = self._interpret(text, now)
+            self._last_read, self._unread_since = stamp, inf
+        except StillOpen as error:
+            if patient:
+                return False
+            reading, until = Reading(self.reading.value, str(error)), now + _REST
+        except Unreadable as error:
+            reading, until = Reading(self.reading.value, str(error)), now + _REST
+            self._unread_since = inf
+        except FileError as error:
+            reading = Reading(self.reading.value, str(error))
+            self._unread_since = self._blank_since = inf
+        self._report(reading, _Validity(stamp, until))
         return True
 
-    def _interpret(self, text: str | None, in_place: bool) -> T | None:
+    def _interpret(self, text: str | None, now: float) -> Reading[T]:
         good, before = self._good_text, self.reading.value
-        if text == good:
-            return before
-        value = None if text is None else self._parse(text)
+        value = None if text is None else before if text == good else self._parse(text)
         if text is None or value is None:
-            if before is None:
-                return None
-            state = "is gone" if text is None else "is empty"
+            return self._blank("is gone" if text is None else "is empty", now)
+        cut_off = text != good and good.startswith(text)
+        if cut_off and good[-1] == "\n" != text[-1:] and good[len(text)].strip():
             raise FileError(
-                f"{self.path}: {state}; restore it, or write {{}} in it to mean nothing"
+                f"{self.path}: looks cut short, as if its writer had died; restore the rest "
+                "or, if it is meant to end there, add a last line such as `# end`"
             )
-        if before is not None and good.startswith(text):
-            mid_line = good[-1] == "\n" != text[-1] and good[len(text)].strip()
-            if mid_line or (in_place and self._too_much_lost(before, value)):
-                raise FileError(
-                    f"{self.path}: looks cut short, as if its writer had died; restore the rest "
-                    "or, if it is meant to end there, add a last line such as `# end`"
-                )
-        self._good_text = text
-        return value
+        self._good_text, self._blank_since = text, inf
+        return Reading(value, None)
 
-    def _report(self, reading: Reading[T]) -> None:
-        if reading.value is not self.reading.value or reading.fault != self.reading.fault:
-            self.reading = reading
-            self._changed(reading)
+    def _blank(self, state: str, now: float) -> Reading[T]:
+        if self._blank_since == inf:  # A file that is seldom consulted may have been so for long.
+            self._blank_since = max(now - unchanged_for(self.path), self._caught_up_at)
+        if self.reading.value is None or now >= self._blank_since + self._cleared_after:
+            self._good_text, self._blank_since = "", inf
+            return Reading(None, None)
+        fault = f"{self.path}: {state}; restore it, or write {{}} in it to mean nothing"
+        if self._cleared_after < inf:
+            fault = f"{self.path}: {state}; unless it is restored, what it held will be dropped"
+        return Reading(self.reading.value, fault)
+
+    def _report(self, reading: Reading[T], validity: _Validity) -> None:
+        try:
+            if reading.value is not self.reading.value or reading.fault != self.reading.fault:
+                self._validity = _Validity(validity.stamp, inf, threading.get_ident())
+                self.reading = reading
+                self._changed(reading)
+        finally:
+            clears_at = self._blank_since + self._cleared_after
+            self._validity = validity._replace(until=min(validity.until, clears_at))
 
 
 def _same_file(one: Stamp, other: Stamp) -> bool:

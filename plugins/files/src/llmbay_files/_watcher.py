@@ -6,94 +6,57 @@ renames, links and swapped folders need no cases of their own, and polling catch
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import logging
 import os
-import selectors
-import socket
-import sys
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ._events import Events
+from ._thread import start_thread
 from ._watched import WatchedFile
 
-if TYPE_CHECKING:
-    from ._events import Events
-
-# Seconds.
-_POLL_WITHOUT_EVENTS = 0.025
-_POLL_WITH_EVENTS = 0.5
-_EVENTS_START_AFTER = 0.25  # a brief process never pays for setting them up and tearing them down
-_LEAST_PAUSE = 0.004  # bounds the cost of a busy neighbour in the same folder
-_PATIENCE = 1.0
+_PATIENCE = 1.0  # seconds
 
 _log = logging.getLogger("llmbay")
 
 
-class _Watcher(threading.Thread):
-    def __init__(self) -> None:
-        super().__init__(name="llmbay-watcher", daemon=True)
-        self.files: list[WatchedFile[Any]] = []
-        self._bell, self._ear = socket.socketpair()
-        self._bell.setblocking(False)
-        self._events: Events | None = None
-        self._idle_pause = _POLL_WITHOUT_EVENTS
+class _Watcher:
+    def __init__(self, file: WatchedFile[Any]) -> None:
+        self.files = [file]
+        self._stopped = threading.Event()
+        self._thread: int | None = None
+        self._ended = start_thread(self._run, "llmbay-watcher")
 
-    def wake(self) -> None:
-        with contextlib.suppress(OSError):  # it has been woken already, or has ended
-            self._bell.send(b".")
+    def stop(self) -> None:
+        self._stopped.set()
+        if threading.get_ident() != self._thread:
+            with contextlib.suppress(TimeoutError):
+                self._ended.result(_PATIENCE)
 
-    def run(self) -> None:
-        # Unlike epoll, poll has no state in the OS for a forked child to share.
-        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        selector.register(self._ear, selectors.EVENT_READ)
-        events_due = time.monotonic() + _EVENTS_START_AFTER if sys.platform == "linux" else None
-        pause = self._idle_pause
-        while True:
-            news = [key.fileobj for key, _ in selector.select(pause)]
-            if self._ear in news:
-                self._ear.recv(4096)
-            if _watcher is not self:
-                break
-            with _looking:
-                if events_due and time.monotonic() > events_due:
-                    events_due = None
-                    self._start_events(selector)
-                elif not news and all(file.is_current() for file in self.files.copy()):
-                    pause = self._idle_pause
-                    continue
-                pause = self._look()
-            if news:
-                time.sleep(_LEAST_PAUSE)
-                pause -= _LEAST_PAUSE
-        self.release()
+    def _run(self) -> None:
+        self._thread = threading.get_ident()
+        with contextlib.closing(Events()) as events:
+            events.wait(self._stopped)
+            while not self._stopped.is_set():
+                with _looking:
+                    events.follow([file.path for file in self.files.copy()])
+                    pause = min(filter(None, map(_look, self.files.copy())), default=None)
+                if pause:
+                    self._stopped.wait(pause)
+                else:
+                    events.wait(self._stopped)
 
-    def _start_events(self, selector: selectors.BaseSelector) -> None:
-        from ._events import Events
 
-        with contextlib.suppress(OSError):  # the user's quota is spent, and polling goes on
-            self._events = Events()
-            selector.register(self._events.inotify, selectors.EVENT_READ)
-
-    def _look(self) -> float:
-        files = self.files.copy()
-        has_events = self._events and self._events.follow(files)
-        pause = self._idle_pause = _POLL_WITH_EVENTS if has_events else _POLL_WITHOUT_EVENTS
-        for file in files:
-            try:
-                pause = min(pause, file.look() or pause)
-            except Exception:
-                _log.exception("Could not apply a change to %s", file.path)
-        return pause
-
-    def release(self) -> None:
-        self._bell.close()
-        self._ear.close()
-        if self._events:
-            self._events.inotify.close()
+def _look(file: WatchedFile[Any]) -> float | None:
+    try:
+        return file.look()
+    except Exception:
+        _log.exception("Could not apply a change to %s", file.path)
+        return None
 
 
 _watcher: _Watcher | None = None
@@ -103,13 +66,14 @@ _joining, _looking = threading.RLock(), threading.RLock()
 
 @contextlib.contextmanager
 def watching(file: WatchedFile[Any]) -> Iterator[None]:
-    """Keep `file` up to date from the watcher's thread."""
+    """Keep `file` up to date from the watcher's thread. Entering reads nothing and never waits."""
     global _watcher
     with _joining:
-        watcher = _watcher or _Watcher()
-        watcher.files.append(file)
+        if watcher := _watcher:
+            watcher.files.append(file)
+        else:
+            watcher = _Watcher(file)
         _watcher = watcher
-        watcher.wake() if watcher.ident else watcher.start()
     try:
         yield
     finally:
@@ -118,15 +82,20 @@ def watching(file: WatchedFile[Any]) -> Iterator[None]:
             if last := (not watcher.files and _watcher is watcher):
                 _watcher = None
         if last:
-            watcher.wake()
-            if watcher is not threading.current_thread():
-                watcher.join(_PATIENCE)
+            watcher.stop()
 
 
 def watched_at(path: Path) -> list[WatchedFile[Any]]:
     """Whatever this process is watching at `path`, for a reader that must not get ahead of it."""
     watcher = _watcher
     return [file for file in watcher.files.copy() if file.path == path] if watcher else []
+
+
+@atexit.register
+def _at_exit() -> None:
+    # A daemon thread that is inside Rust code when the interpreter ends can abort the process.
+    if watcher := _watcher:
+        watcher.stop()
 
 
 def _before_fork() -> None:
@@ -141,8 +110,6 @@ def _in_parent() -> None:
 
 def _in_child() -> None:
     global _watcher, _joining, _looking
-    if _watcher:
-        _watcher.release()
     _watcher, _joining, _looking = None, threading.RLock(), threading.RLock()
 
 

@@ -1,4 +1,4 @@
-"""YAML as plain data, with the line of every key.
+"""YAML as plain data, with the line of every key and list item.
 
 A name is always text, exactly as written. A value is what YAML 1.2 makes it, so `no` and `off`
 stay words, for the field that receives them to interpret. No message repeats a value.
@@ -16,6 +16,7 @@ from ._disk import FileError
 _DEEPEST = 50
 _MOST_VALUES = 200_000  # with aliases expanded
 _WORDS = {"true": True, "false": False}
+_YES_OR_NO = {"yes", "no", "on", "off"}  # YAML 1.1 reads these as true and false.
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _WHOLE = re.compile(r"[-+]?[0-9]{1,100}")
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
@@ -48,6 +49,8 @@ class SpeltFloat(Spelt, float):
 class Document:
     data: dict[str, Any]
     lines: dict[Place, int]
+    bare_words: frozenset[Place] = frozenset()
+    """The places of values that are an unquoted yes, no, on or off, in any letter case."""
 
 
 def parse_yaml(text: str, name: object, *, as_text: bool = False) -> Document | None:
@@ -56,7 +59,9 @@ def parse_yaml(text: str, name: object, *, as_text: bool = False) -> Document | 
     data = reader.read(text)
     if not isinstance(data, dict | None):
         raise FileError(f"{name}: expected lines of `name: value`, with a space after the colon")
-    return None if data is None else Document(data, reader.lines)
+    if data is None:
+        return None
+    return Document(data, reader.lines, frozenset(reader.bare_words(data, ())))
 
 
 def parse_value(text: str) -> Any:
@@ -83,6 +88,7 @@ class _Reader:
         self.lines: dict[Place, int] = {}
         self._name, self._as_text = name, as_text
         self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._bare_words: dict[int, str] = {}  # by identity, which aliases and merges preserve
         self._count = self._depth = 0
         self._events: Iterator[Any] = iter(())
 
@@ -105,6 +111,13 @@ class _Reader:
             fault = " holds a control character; save it as plain UTF-8 text"
         raise FileError(f"{self._name}:{fault}")  # out here, the parser's error is not attached
 
+    def bare_words(self, value: Any, place: Place) -> Iterator[Place]:
+        if id(value) in self._bare_words:
+            yield place
+        elif self._bare_words and isinstance(value, dict | list):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self.bare_words(item, (*place, name))
+
     def _value(self, event: Any, place: Place) -> Any:
         kind, counted, outer_depth = _kind(event), self._count, self._depth
         if kind == "AliasEvent":
@@ -120,7 +133,7 @@ class _Reader:
         if kind == "ScalarEvent":
             value = self._scalar(event)
         elif kind == "SequenceStartEvent":
-            value = [self._value(item, (*place, i)) for i, item in enumerate(self._children())]
+            value = self._sequence(place)
         else:
             value = self._mapping(place)
         if event.anchor:
@@ -130,9 +143,20 @@ class _Reader:
 
     def _scalar(self, event: Any) -> Any:
         self._spend(event, len(event.value) // 64, 0)  # an alias repeats a long text too
-        if event.style or event.tag or (self._as_text and event.value not in _NULLS):
+        if event.style or event.tag:
+            return event.value
+        if event.value.lower() in _YES_OR_NO:
+            self._bare_words[id(event.value)] = event.value
+        if self._as_text and event.value not in _NULLS:
             return event.value
         return plain_value(event.value)
+
+    def _sequence(self, place: Place) -> list[Any]:
+        items = []
+        for index, item in enumerate(self._children()):
+            self.lines[(*place, index)] = item.start_mark.line + 1
+            items.append(self._value(item, (*place, index)))
+        return items
 
     def _mapping(self, place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}

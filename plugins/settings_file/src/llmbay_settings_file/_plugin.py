@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
-from llmbay import Host, Record, Section, Source, field_key, hookimpl
+from llmbay import Host, Record, Section, Source, hookimpl
 from llmbay_files import Document, Reading, WatchedFile, parse_yaml, watching
 
 from ._headings import Headings
@@ -32,7 +32,6 @@ class SettingsFile:
                 path,
                 partial(parse_yaml, name=path),
                 self._changed,
-                too_much_lost=_loses_an_endpoint,
             )
         self._file.read_now()
         return watching(self._file)
@@ -81,9 +80,3 @@ class SettingsFile:
         for section, reason in mislaid.items():
             host.refuse(section, reason)
         self._mislaid, self._save = mislaid, Save(host, source, mislaid)
-
-
-def _loses_an_endpoint(before: Document, after: Document) -> bool:
-    """A section without its `base_url` would send a gateway's key to the public endpoint."""
-    lost = before.lines.keys() - after.lines.keys()
-    return any(len(place) == 2 and field_key(place[1]) == "baseurl" for place in lost)
