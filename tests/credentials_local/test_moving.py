@@ -136,7 +136,9 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
     def held():
         caplog.clear()
         gc.collect()
-        return threading.active_count(), psutil.Process().num_fds(), sys.getallocatedblocks()
+        # The watcher's thread is listed, as a dummy, only once it has logged something.
+        threads = [thread for thread in threading.enumerate() if "Dummy" not in thread.name]
+        return len(threads), psutil.Process().num_fds(), sys.getallocatedblocks()
 
     async with AsyncKernel() as kernel:
         await hundreds_of_requests(10)

@@ -161,14 +161,16 @@ def _node(text: str, event: Any, events: Iterator[Any]) -> _Node:
             end = end - 1 if keeps_them else start + len(text[start:end].rstrip())
         return _Node(start, end, event.style or "", {}, event.value)
     children = []
-    while not isinstance(last := next(events), yaml.CollectionEndEvent):
-        children.append(_node(text, last, events))
+    for inner in events:
+        if type(inner) in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+            break
+        children.append(_node(text, inner, events))
     entries = {}
     if is_mapping := isinstance(event, yaml.MappingStartEvent):
         for key, value in zip(children[::2], children[1::2], strict=True):
             entries[key.name] = _Entry(key, value)
     if event.flow_style:
-        return _Node(start, last.end_mark.index, "{" if is_mapping else "[", entries)
+        return _Node(start, inner.end_mark.index, "{" if is_mapping else "[", entries)
     return _Node(start, children[-1].end, "block", entries)
 
 
