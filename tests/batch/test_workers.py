@@ -63,7 +63,9 @@ def test_a_kernel_at_module_level_serves_a_pool(server, method):
 
 
 def test_requests_results_and_errors_survive_pickling(scripted_model):
-    request = Request.build("a", "r/m", tools=[Tool("t")], output=list[int], temperature=0)
+    request = Request.build(
+        Kernel().host, "a", model="r/m", tools=[Tool("t")], output=list[int], temperature=0
+    )
     copy = pickle.loads(pickle.dumps(request))
     assert (copy.messages, copy.params) == (request.messages, request.params)
     assert (copy.tools[0].name, copy.output.schema) == ("t", request.output.schema)

@@ -125,17 +125,17 @@ def test_input_that_would_be_lost_is_refused_with_its_position(message, named):
         to_messages(["Hi", message])
 
 
-def test_a_history_of_dicts_is_converted_once_and_again_when_edited():
+def test_a_history_of_dicts_is_converted_once_and_again_when_edited(kernel):
     history = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
-    first = to_messages(history)
+    first = to_messages(history, kernel.host)
     history[1]["content"] = "Hello"
-    second = to_messages(history)
+    second = to_messages(history, kernel.host)
     assert (second[0] is first[0], second[1].text) == (True, "Hello")
 
 
-def test_remembered_conversions_do_not_grow_without_bound():
+def test_remembered_conversions_do_not_grow_without_bound(kernel):
     def convert(text):
-        return to_messages(["Hi", "Hi", {"role": "user", "content": text}])[-1]
+        return to_messages(["Hi", "Hi", {"role": "user", "content": text}], kernel.host)[-1]
 
     early = convert("Early")
     for number in range(20):

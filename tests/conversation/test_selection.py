@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from llmbay import Kernel, LLMError, Source
+from llmbay import Kernel, LLMError
 from llmbay_conversation import Conversation
 from llmbay_testing import ScriptedServer
 
@@ -16,7 +16,7 @@ def asked(model):
 
 
 def set_model(kernel, name):
-    kernel.host.publish(Source("test", {"model": name}))
+    kernel.host.source("test", 1).publish({"model": name})
 
 
 def test_a_switch_mid_stream_takes_the_next_step_on_another_protocol(scripted_server):

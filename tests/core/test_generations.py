@@ -11,7 +11,6 @@ from llmbay import (
     Middleware,
     PluginError,
     SettingsError,
-    Source,
     TextDelta,
 )
 from llmbay_testing import ScriptedModel
@@ -74,8 +73,8 @@ def test_a_bad_section_keeps_its_last_good_value_while_others_advance(make, obse
     kernel = make(ScriptedModel("other"), observer)
 
     def publish(seed, url):
-        kernel.host.publish(
-            Source("test", {"scripted": {"seed": seed}, "other": {"base_url": url}})
+        kernel.host.source("test", 1).publish(
+            {"scripted": {"seed": seed}, "other": {"base_url": url}}
         )
 
     kernel.status()
@@ -102,9 +101,9 @@ def test_a_bad_section_keeps_its_last_good_value_while_others_advance(make, obse
 )
 def test_a_slip_never_sends_a_route_back_to_its_defaults(kernel, edit, words):
     kernel.status()
-    kernel.host.publish(Source("test", {"scripted": {"base_url": "http://gateway"}}))
+    kernel.host.source("test", 1).publish({"scripted": {"base_url": "http://gateway"}})
     before = kernel.status()
-    kernel.host.publish(Source("test", edit))
+    kernel.host.source("test", 1).publish(edit)
     after = kernel.status()
     assert (after.generation, after.routes) == (before.generation, before.routes)
     assert words in str(after.refused)
@@ -135,7 +134,7 @@ def test_settings_of_plugins_that_are_not_installed_only_warn(make):
 def test_a_source_lies_over_the_settings_in_code_whatever_the_spelling(make):
     kernel = make(scripted={"max_tokens": 1, "seed": 2})
     kernel.status()
-    kernel.host.publish(Source("test", {"scripted": {"maxTokens": "30"}}))
+    kernel.host.source("test", 1).publish({"scripted": {"maxTokens": "30"}})
     assert kernel.complete("Hi").params == {"max_tokens": 30, "seed": 2}
 
 
@@ -164,7 +163,7 @@ async def test_an_attempt_that_waited_does_not_take_the_new_key_to_the_old_url(m
     async with AsyncKernel(settings, [Queue("q")], discover=False) as kernel:
         call = asyncio.create_task(kernel.complete("Hi", model="q/m"))
         await waiting.wait()
-        kernel.host.publish(Source("test", {"q": {"base_url": "http://new"}}))
+        kernel.host.source("test", 1).publish({"q": settings["q"] | {"base_url": "http://new"}})
         monkeypatch.setenv("KEY", "new-key")
         go.set()
         assert (await call).text == "q http://new new-key"
@@ -176,8 +175,8 @@ def test_a_change_that_arrives_while_plugins_stop_does_not_deadlock(make):
         def llmbay_lifespan(self, host):
             self.host = host
             yield
-            late = Source("file", {"model": "scripted/late"})
-            self.watcher = threading.Thread(target=host.publish, args=[late], daemon=True)
+            publish, late = host.source("file", 1).publish, {"model": "scripted/late"}
+            self.watcher = threading.Thread(target=publish, args=[late], daemon=True)
             self.watcher.start()
             self.watcher.join(10)
             self.stuck = self.watcher.is_alive()

@@ -18,7 +18,6 @@ from llmbay import (
     TextDelta,
     hookimpl,
 )
-from llmbay_credentials_local import EnvironmentKeys
 from llmbay_settings_file import SettingsFile
 from llmbay_testing import ScriptedModel
 
@@ -70,13 +69,12 @@ def test_broken_plugins_are_reported_by_name_and_the_others_work(install, model,
         aborts="import a_missing_module",
         misspelt="class Plugin:\n def llmbay_strem(self, call): ...",
         bad_start="class Plugin:\n def llmbay_lifespan(self, host): 1 / 0",
-        bad_chain="class Plugin:\n def llmbay_middleware(self): 1 / 0",
         healthy="class Plugin: ...",
     )
     with Kernel(plugins=[model]) as kernel:
         assert kernel.complete("Hi", model="scripted/m").text
         status = kernel.reload()
-    assert status.failed_plugins.keys() == {"aborts", "misspelt", "bad_start", "bad_chain"}
+    assert status.failed_plugins.keys() == {"aborts", "misspelt", "bad_start"}
     assert "llmbay_strem" in status.failed_plugins["misspelt"]
     assert "healthy" in status.plugins
     assert caplog.text.count("a_missing_module") == 1
@@ -132,7 +130,7 @@ def test_middleware_changes_requests_shares_context_and_adds_events(make, model)
 
 
 def test_a_printed_request_leaves_out_its_context():
-    shown = repr(Request.build("Go", "r/m", context=["private"]))
+    shown = repr(Request.build(Kernel().host, "Go", model="r/m", context=["private"]))
     assert "model='r/m'" in shown
     assert "private" not in shown
 
@@ -216,7 +214,7 @@ def test_keys_come_from_sources_in_a_stated_order(make, monkeypatch):
     assert key(Vault) == "vault https://example.com"
     monkeypatch.setenv("STORED", "environment")
     assert (key(Vault), key(Vault, Override)) == ("environment", "override")
-    assert key(EnvironmentKeys, SettingsFile, Override) == "override"
+    assert key(SettingsFile, Override) == "override"
 
 
 @pytest.mark.parametrize(

@@ -90,13 +90,13 @@ def operate(urls, settings, flips, answered, stop):
                 return
             set_route("deepseek", f"{urls[number % 2]}/{number}", f"key-{number}", kernel=kernel)
             flips.value = number
-            enough = answered.value + 80
+            enough = answered.value + 25
             while answered.value < enough and not stop.wait(0.001):
                 pass
             if number % 10 == 0:
                 good = settings.read_text()
                 broken = ["", good + "[", good + "  base_ulr: x\n"][number // 10 % 3]
-                for text, pause in ((broken, 0.25), (good, 0)):
+                for text, pause in ((broken, 0.06), (good, 0)):
                     settings.with_name("draft").write_text(text)
                     settings.with_name("draft").replace(settings)
                     time.sleep(pause)
@@ -136,15 +136,14 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
     def held():
         caplog.clear()
         gc.collect()
-        # The watcher's thread is listed, as a dummy, only once it has logged something.
-        threads = [thread for thread in threading.enumerate() if "Dummy" not in thread.name]
-        return len(threads), psutil.Process().num_fds(), sys.getallocatedblocks()
+        return threading.active_count(), psutil.Process().num_fds(), sys.getallocatedblocks()
 
     async with AsyncKernel() as kernel:
+        unconnected = held()[1]
         await hundreds_of_requests(10)
         threads, descriptors, blocks = held()
         await hundreds_of_requests(40)
-        while flips.value < 50 and operator.is_alive():
+        while flips.value < 100 and operator.is_alive():
             await hundreds_of_requests(1)
         assert "last good value stays" in caplog.text
         later = held()
@@ -160,7 +159,7 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
         assert len(moves) > 20
         assert [move for move in moves if move[1] != f"key-{move[0]}" or move[0] % 2 != side] == []
     assert later[0] <= threads
-    assert later[1] <= descriptors + 50  # at most, each pool fills up
+    assert later[1] <= unconnected + 2 * 50 + 10  # a full pool for each server, and the watcher
     new_connections = max(0, later[1] - descriptors)
     one_for_each_later_request = sum(map(len, seen)) - 1000
     assert later[2] - blocks < one_for_each_later_request + 100 * new_connections

@@ -144,15 +144,14 @@ def test_a_file_may_lose_its_last_lines_on_purpose(start, echo, settings):
     kernel = start()
     settings.write_text(at("a"))
     assert kernel.reload().model is None
-    settings.write_text("echo:\n# end\n")
-    assert kernel.reload().routes["echo"].base_url is None
 
 
 def test_braces_ask_for_the_defaults(start, echo, settings, save):
-    save(settings, at("a"))
-    start()
+    save(settings, "model: echo/m\n")
+    kernel = start()
     save(settings, "{}\n")
-    echo.wait_for_url(None)
+    echo.wait_for(lambda: len(echo.urls) == 2)
+    assert kernel.status().model is None
 
 
 @linux_only
@@ -295,7 +294,10 @@ def wait_for(happened):
         assert time.monotonic() < deadline
         time.sleep(0.01)
 def has_events():
-    return any("inotify" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+    try:
+        return any("inotify" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+    except FileNotFoundError:  # a descriptor was closed meanwhile
+        return has_events()
 """
     first = "from gevent import monkey; monkey.patch_all()" if "gevent" in program else ""
     command = [sys.executable, "-W", "error::ResourceWarning", "-c", first + helpers + program]

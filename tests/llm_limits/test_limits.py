@@ -104,21 +104,14 @@ async def test_cancelling_frees_the_slot_and_the_place_in_the_queue(make, script
 
 def test_a_waiter_whose_loop_is_paused_is_passed_over_and_goes_later(make, scripted_model):
     scripted_model.answers("o", "k", hold_after=1)
-    with make({"concurrency": 1}, kind=Kernel) as kernel:
-
-        async def wait_then_pause():
-            tasks = await start(kernel.aio, ["paused"])
-            yield
-            await asyncio.sleep(0.01)
-            yield await finish(*tasks)
-
+    # A runner's loop is paused between its runs.
+    with make({"concurrency": 1}, kind=Kernel) as kernel, asyncio.Runner() as runner:
         with kernel.stream("holder") as holder:
             next(holder)
-            paused = kernel.iterate(wait_then_pause())
-            next(paused)
+            tasks = runner.run(start(kernel.aio, ["paused"]))
         scripted_model.release()
         kernel.complete("later")
-        list(paused)
+        runner.run(finish(*tasks))
     assert sent(scripted_model) == ["holder", "later", "paused"]
 
 
@@ -127,7 +120,8 @@ async def test_an_unread_stream_gives_up_its_slot_and_a_slow_server_does_not(
 ):
     monkeypatch.setattr("llmbay_llm_limits._slots.UNREAD_AFTER", 0.5)
     slow, one = ScriptedModel("slow").answers("late", hold_after=0), {"limits": {"concurrency": 2}}
-    scripted_model.answers("o", "k", hold_after=1).answers("o", "k").answers("ok", hold_after=0)
+    more_than_is_read_ahead = ["o"] * 1000
+    scripted_model.answers(*more_than_is_read_ahead).answers("o", "k").answers("ok", hold_after=0)
     plugins = [scripted_model, slow, Limits, observer]
     with Kernel({"model": "scripted/m", "scripted": one, "slow": one}, plugins, False) as kernel:
         on_slow = await start(kernel.aio, "abc", model="slow/m")

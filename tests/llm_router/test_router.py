@@ -12,7 +12,6 @@ from llmbay import (
     Message,
     Restart,
     SettingsError,
-    Source,
     TextDelta,
     Tool,
     ToolCall,
@@ -232,7 +231,7 @@ def test_the_matrix_changes_while_it_runs_and_observers_see_each_choice(settings
     with Kernel(settings_for(), [Observer]) as kernel:
         kernel.complete("Hi")
         tasks = {"job": {"models": ["gone/x", "second/b"]}}
-        kernel.host.publish(Source("test", {"router": {"tasks": tasks}}))
+        kernel.host.source("test", 1).publish({"router": {"tasks": tasks}})
         assert "gone/x lacks a route" in kernel.complete("Hi").records[0].message
     assert chosen == ["first/a", "second/b"]
 

@@ -10,7 +10,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from llmbay import Source
 from llmbay_llm_telemetry import Telemetry
 from llmbay_testing import Answer, Failure
 
@@ -20,9 +19,9 @@ def change():
     """Make settings live, over those that the kernel was made with."""
 
     def change(kernel, settings):
-        source = Source("test", settings)
-        assert not kernel.host.check(source)
-        kernel.host.publish(source)
+        assert kernel.host.generation
+        kernel.host.source("test", 1).publish(settings)
+        assert not kernel.host.source("test", 1).preview(settings).refused
 
     return change
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from llmbay import Finish, Kernel, Route, RouteSettings, Section, TextDelta
 from llmbay_cli import main
-from llmbay_credentials_local import EnvironmentKeys, LocalCredentials
+from llmbay_credentials_local import LocalCredentials
 from llmbay_settings_file import SettingsFile
 
 
@@ -67,7 +67,7 @@ def start(echo):
     started = []
 
     def start(**arguments):
-        plugins = [SettingsFile, LocalCredentials, EnvironmentKeys, echo]
+        plugins = [SettingsFile, LocalCredentials, echo]
         started.append(Kernel(plugins=plugins, discover=False, **arguments))
         return started[-1].__enter__()
 

@@ -7,7 +7,7 @@ USAGE = Usage(1_000_000, 100_000, cached_tokens=600_000, cache_write_tokens=100_
 
 
 def reply(model="scripted/m", usage=USAGE, **more):
-    return Reply(Message.assistant("Ok"), model, "stop", usage, **more)
+    return Reply(Message.assistant("Ok"), "stop", model=model, usage=usage, **more)
 
 
 def test_a_price_in_the_settings_prices_cached_tokens_as_such(kernel_with):

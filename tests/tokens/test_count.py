@@ -129,7 +129,7 @@ def test_an_unchanged_message_is_not_tokenized_twice(kernel_with, monkeypatch):
 
 def test_estimates_and_calls_far_from_the_window_load_nothing(kernel_with, encodings_asked_for):
     kernel = kernel_with("gpt-4o", context_window=100_000)
-    assert estimate(Request.build(PROSE, "scripted/gpt-4o")) > len(PROSE.split())
+    assert estimate(Request((Message.user(PROSE),), model="scripted/gpt-4o")) > len(PROSE.split())
     kernel.complete(PROSE, context=[Fitting()])
     assert encodings_asked_for == []
 

@@ -1,69 +1,57 @@
 """llmbay: the layer between a program and its language models. These are its public names."""
 
-from ._imports import importing
-
-with importing():
-    from ._blocking import BlockingIterator
-    from ._blocks import (
-        Block,
-        Document,
-        Image,
-        Opaque,
-        Problem,
-        ProviderState,
-        Reasoning,
-        Text,
-        ToolCall,
-        ToolResult,
-        valid_unicode,
-    )
-    from ._convert import Input, to_messages
-    from ._credentials import Secret
-    from ._errors import ErrorCode, LLMError, PluginError, RouteMoved, SettingsError
-    from ._events import (
-        BlockEnd,
-        Delta,
-        Done,
-        Event,
-        Finish,
-        ReasoningDelta,
-        Restart,
-        TextDelta,
-        ToolCallDelta,
-    )
-    from ._generation import Generation
-    from ._handles import AdapterHandle, PluginHandle
-    from ._history import paired
-    from ._hookspecs import Hooks, hookimpl
-    from ._host import Host, default_home
-    from ._kernel import AsyncKernel, Kernel
-    from ._messages import Message, dump_messages, load_messages
-    from ._middleware import Middleware, Next
-    from ._needs import lacking
-    from ._output import Output
-    from ._params import Params, laid_over
-    from ._relay import Relay
-    from ._reply import FailedAttempt, FinishReason, Record, Reply, Spent, Usage
-    from ._request import Call, Endpoint, Options, Request
-    from ._routes import ModelFacts, Route, RouteSettings, origin_of
-    from ._schema import resolve_ref
-    from ._settings import FieldError, Section, Settings, Source, field_key
-    from ._status import ModelInfo, Status
-    from ._stream import AsyncStream, Stream
-    from ._tools import Tool, ToolLike, to_tools
+from ._blocking.iterator import BlockingIterator
+from ._blocking.jobs import on_callers_thread
+from ._blocking.threads import start_thread
+from ._chat.blocks import Block, Document, Image, Opaque, Reasoning, Text, ToolResult
+from ._chat.convert import Input, to_messages
+from ._chat.events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from ._chat.history import paired
+from ._chat.messages import Message, dump_messages, load_messages
+from ._chat.needs import lacking
+from ._chat.reply import FinishReason, Reply
+from ._chat.request import Options, Request
+from ._client import AsyncKernel, Kernel
+from ._core.call import Call, Endpoint, EndpointChoice
+from ._core.credentials import Credential, Secret
+from ._core.errors import ErrorCode, LLMError, PluginError, RouteMoved, SettingsError
+from ._core.generation import Generation
+from ._core.hooks import hookimpl
+from ._core.host import Host, default_home
+from ._core.live import SettingsSource
+from ._core.middleware import Middleware, Next
+from ._core.operations import Assembler, BaseRequest, Operation
+from ._core.params import Params, deep_merge
+from ._core.relay import Relay
+from ._core.results import Delta, Done, Event, FailedAttempt, Record, Restart, Result, Spent, Usage
+from ._core.routes import ModelFacts, Route, RouteSettings, origin_of
+from ._core.settings import ANSWER_NEUTRAL, FieldError, Section, Settings, field_key
+from ._core.status import Status
+from ._core.tries import Tries
+from ._listing import ModelInfo
+from ._streams import AsyncStream, Stream
+from ._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
+from ._tools.convert import ToolLike, to_tools
+from ._tools.output import Output
+from ._tools.schema import resolve_ref
+from ._tools.tool import Tool
 
 __all__ = [
-    "AdapterHandle",
+    "ANSWER_NEUTRAL",
+    "Assembler",
     "AsyncKernel",
     "AsyncStream",
+    "BaseRequest",
     "Block",
     "BlockEnd",
     "BlockingIterator",
     "Call",
+    "Credential",
     "Delta",
     "Document",
     "Done",
     "Endpoint",
+    "EndpointChoice",
     "ErrorCode",
     "Event",
     "FailedAttempt",
@@ -71,7 +59,6 @@ __all__ = [
     "Finish",
     "FinishReason",
     "Generation",
-    "Hooks",
     "Host",
     "Image",
     "Input",
@@ -83,11 +70,11 @@ __all__ = [
     "ModelInfo",
     "Next",
     "Opaque",
+    "Operation",
     "Options",
     "Output",
     "Params",
     "PluginError",
-    "PluginHandle",
     "Problem",
     "ProviderState",
     "Reasoning",
@@ -97,6 +84,7 @@ __all__ = [
     "Reply",
     "Request",
     "Restart",
+    "Result",
     "Route",
     "RouteMoved",
     "RouteSettings",
@@ -104,7 +92,7 @@ __all__ = [
     "Section",
     "Settings",
     "SettingsError",
-    "Source",
+    "SettingsSource",
     "Spent",
     "Status",
     "Stream",
@@ -115,18 +103,20 @@ __all__ = [
     "ToolCallDelta",
     "ToolLike",
     "ToolResult",
+    "Tries",
     "Usage",
+    "deep_merge",
     "default_home",
     "dump_messages",
     "field_key",
     "hookimpl",
-    "importing",
     "lacking",
-    "laid_over",
     "load_messages",
+    "on_callers_thread",
     "origin_of",
     "paired",
     "resolve_ref",
+    "start_thread",
     "to_messages",
     "to_tools",
     "valid_unicode",

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from dataclasses import dataclass
 
-from ._errors import LLMError, RouteMoved
-from ._host import Host
-from ._request import Endpoint
-from ._routes import ModelFacts
-from ._status import ModelInfo
+from ._core.call import Endpoint
+from ._core.errors import LLMError, RouteMoved
+from ._core.host import Host
+from ._core.routes import ModelFacts
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    model: str
+    """`route/model-id`."""
+    facts: ModelFacts
+    listed: bool
+    """The endpoint itself named it."""
 
 
 async def list_models(host: Host, route_name: str | None, ask: bool) -> list[ModelInfo]:
@@ -33,7 +42,7 @@ async def _of_route(host: Host, name: str, ask: bool) -> list[ModelInfo]:
     generation = host.generation
     route = generation.route(f"{name}/*")
     listed: dict[str, ModelFacts] = {}
-    if ask and (hook := generation.owners[name].hooks.get("llmbay_models")):
+    if ask and (hook := generation._backends[name].hooks.get("llmbay_models")):
         try:
             key = await host.key(route)
         except RouteMoved:
@@ -41,9 +50,8 @@ async def _of_route(host: Host, name: str, ask: bool) -> list[ModelInfo]:
         try:
             listed = await hook(endpoint=Endpoint(route, key, host))
         except Exception as error:
-            if key:
-                key.scrub(error)
-            raise
+            safe = key.scrubbed(error) if key else error
+            raise safe from safe.__cause__
     found = []
     for model_id in sorted({*(listed or route.models), *route.settings.models}):
         facts = route.facts(model_id).updated(listed.get(model_id))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
-from llmbay import AsyncKernel, Kernel, LLMError, Options, Request
+from llmbay import AsyncKernel, Kernel, LLMError, Options, Request, on_callers_thread
 from llmbay_tokens import cost
 
 from ._errors import BatchError, NoModelError
@@ -114,7 +114,7 @@ class _Job:
         self._prompts = OwnPrompts() if template is None else Template(template)
         # Fixed here, so that a change of the default model does not switch it mid-file.
         model = options.get("model") or kernel.host.generation.model
-        self._options, sample = reusable(options | {"model": model})
+        self._options, sample = reusable(kernel.host, options | {"model": model})
         if model:
             self._check_route(model)
         tools = [(tool.name, tool.description, tool.parameters) for tool in sample.tools]
@@ -130,7 +130,7 @@ class _Job:
             await self._read_finished(store, mix)
             # This sheds failures and a torn record, so that no row ever has two records.
             await self._output.replace(_paced(store.records()))
-            progress(self._summary)
+            await on_callers_thread(progress, self._summary)
             if self._summary.skipped < self._summary.rows:
                 await self._answer(store, concurrency, progress)
                 await self._output.replace(_paced(store.records()))
@@ -164,7 +164,9 @@ class _Job:
         if not (prompt.options.get("model") or self._options["model"]):
             raise NoModelError("No model was named. Name one, or set `model` in the settings.")
         try:
-            request = Request.build(prompt.messages, **self._options | prompt.options)
+            request = Request.build(
+                self._kernel.host, prompt.messages, **self._options | prompt.options
+            )
             self._check_route(request.model)
         except LLMError as error:
             raise ValueError(str(error)) from None
@@ -201,7 +203,7 @@ class _Job:
     async def _answer(self, store: RowStore, concurrency: int, progress: Progress) -> None:
         in_flight: dict[int, tuple[int, int, Fields]] = {}
 
-        def prompts() -> Iterator[Prompt]:
+        async def prompts() -> AsyncIterator[Prompt]:
             for index, row in enumerate(store.unanswered()):
                 if hopeless >= _GIVE_UP_AFTER:
                     raise BatchError(
@@ -223,7 +225,7 @@ class _Job:
                     record = make_record(number, fields, result, price, self._digest)
                     append(record)
                     self._keep(store, record)
-                    progress(self._summary)
+                    await on_callers_thread(progress, self._summary)
                     cause = result.error
                     hopeless = hopeless + 1 if cause and cause.code in _NOT_THE_ROWS_FAULT else 0
 

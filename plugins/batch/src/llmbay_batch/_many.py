@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Unpack, overload
 
-from llmbay import AsyncKernel, BlockingIterator, Input, Kernel, LLMError, Options, Reply, Request
+from llmbay import (
+    AsyncKernel,
+    BlockingIterator,
+    Host,
+    Input,
+    Kernel,
+    LLMError,
+    Options,
+    Reply,
+    Request,
+    on_callers_thread,
+)
 
 DEFAULT_CONCURRENCY = 8
 _LEAD = 32  # results for each slot that may wait behind a slow one, when order is kept
@@ -75,16 +87,16 @@ def complete_many(
         raise TypeError("This is one prompt. Pass a list of them, or call kernel.complete.")
     if concurrency < 1:
         raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
-    options = reusable(options)[0]
+    options = reusable(kernel.host, options)[0]
     if isinstance(kernel, Kernel):
         return kernel.iterate(_results(kernel.aio, prompts, concurrency, ordered, options))
     return _results(kernel, prompts, concurrency, ordered, options)
 
 
-def reusable(options: Options) -> tuple[Options, Request]:
+def reusable(host: Host, options: Options) -> tuple[Options, Request]:
     """The options, checked and converted once for all calls, and a sample request with them."""
     options = options | {"context": tuple(options.get("context", ()))}
-    sample = Request.build("sample", "any/model", **options)
+    sample = Request.build(host, "sample", **options | {"model": "any/model"})
     return options | {"tools": sample.tools, "output": sample.output}, sample
 
 
@@ -126,8 +138,14 @@ async def _results(
 
 
 async def _each(prompts: Iterable[Input | Prompt]) -> AsyncGenerator[Input | Prompt, None]:
-    for prompt in prompts:
-        yield prompt
+    """Any iterable but a list may block, or belong to its thread as a database cursor does."""
+    if isinstance(prompts, (list, tuple)):
+        for prompt in prompts:
+            yield prompt
+        return
+    rest = await on_callers_thread(iter, prompts)
+    while taken := await on_callers_thread(lambda: list(itertools.islice(rest, 1))):
+        yield taken[0]
 
 
 async def _complete(

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from llmbay import AsyncKernel, Done, Event, Generation, LLMError, Middleware, Next, Request, Route
+from llmbay import AsyncKernel, Done, Event, LLMError, Middleware, Next, Request, Route
 
 from ._routes import KeyState
 
@@ -52,7 +52,7 @@ class _AttemptEnded(Exception):
 
 class _StopAfterFirstAttempt:
     def llmbay_middleware(self) -> list[Middleware]:
-        return [Middleware("check", self._first_attempt, "attempt", inside=["cache", "limits"])]
+        return [Middleware("check", self._first_attempt, phase="send")]
 
     async def _first_attempt(self, request: Request, call_next: Next) -> AsyncIterator[Event]:
         seen = 0
@@ -78,7 +78,7 @@ async def check_routes(
         if route and (fault := keys[name].fault):
             return Outcome("failed", fault, "missing_credential")  # The fault names its remedy.
         if route and not (
-            name == default or keys[name].state == "set" or _has_settings(generation, name)
+            name == default or keys[name].state == "set" or generation.owner(name).has_settings
         ):
             return Outcome("skipped", "It has neither settings nor a key.")
         try:
@@ -94,15 +94,6 @@ async def check_routes(
 
     names = sorted({*keys, *filter(None, [default])})
     return dict(zip(names, await asyncio.gather(*map(outcome, names)), strict=True))
-
-
-def _has_settings(generation: Generation, name: str) -> bool:
-    """Look in the section, since a route's own settings have the defaults filled in."""
-    section = generation.owners[name].section
-    if section is None:
-        return False
-    given = generation.section(section.name)
-    return name in getattr(given, "routes", ()) or bool(given.model_fields_set - {"routes"})
 
 
 async def _try(kernel: AsyncKernel, name: str, model: str | None) -> Outcome:

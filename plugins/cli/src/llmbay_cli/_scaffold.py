@@ -68,7 +68,7 @@ def _refuse_if_taken(name: str) -> None:
 
     with Kernel() as kernel:
         status = kernel.status()
-        sections = [section.name for section in kernel.host.sections]
+        sections = [section.name for section in kernel.host.generation.sections]
     installed = (distribution.name for distribution in metadata.distributions())
     taken = {
         "a route": status.routes,

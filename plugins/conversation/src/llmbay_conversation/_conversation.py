@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from llmbay import AsyncKernel, Input, Kernel, LLMError, Message, Reply, Request, ToolLike
+from llmbay import AsyncKernel, Input, Kernel, LLMError, Message, Reply, Request, ToolLike, to_tools
 from llmbay_tokens import total_cost
 
 from ._entries import Entry, Failed, Replied, Selected, Undone, encode
@@ -63,7 +63,7 @@ class _BaseConversation(Generic[K]):
         self.name, self._options = name, options
         self._kernel: K = kernel
         self._journal = Journal() if name is None else FileJournal(kernel.host.home, name)
-        toolbox = Toolbox(self._journal, tools, approve)
+        toolbox = Toolbox(self._journal, to_tools(tools, kernel.host), approve)
         aio = kernel.aio if isinstance(kernel, Kernel) else kernel
         self._loop = Loop(aio, self._journal, toolbox, system, max_steps, max_cost, fit)
         if model is not None or reasoning_effort:
@@ -90,7 +90,7 @@ class _BaseConversation(Generic[K]):
             generation.route(model)  # raises for a misspelt name
         if effort is None:
             return Selected(model, None)
-        checked = Request.build("?", model or generation.model, reasoning_effort=effort)
+        checked = Request.build(self._kernel.host, "?", model=model, reasoning_effort=effort)
         return Selected(model, effort, checked.model)
 
     def undo(self) -> None:

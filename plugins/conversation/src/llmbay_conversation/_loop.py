@@ -23,14 +23,14 @@ from llmbay import (
     to_messages,
     valid_unicode,
 )
-from llmbay_tokens import Fitting, Unfitted
+from llmbay_tokens import Fitting, Unfitted, fitting_for
 
 from ._entries import Prompted, SystemSet, Undone
 from ._errors import StepLimitReached
 from ._events import StepFinished, StepStarted
 from ._journal import Journal
 from ._step import Step
-from ._toolbox import Toolbox, given_up, resolved
+from ._toolbox import Toolbox, called, given_up
 
 System = str | Callable[[str], str | Awaitable[str]]
 
@@ -62,7 +62,7 @@ class Loop:
         with self.journal.driving():
             history, first_model = self.journal.history, self.selection()[0]
             # Checked now, so that a misspelt option does not leave its prompt in the journal.
-            wanted = Request.build("?", first_model, **options).output
+            wanted = Request.build(self.kernel.host, "?", model=first_model, **options).output
             if prompt is not None:
                 self._begin(_as_prompt(prompt))
             elif not history.sent:
@@ -87,7 +87,7 @@ class Loop:
                         yield event
             answer = replies[-1] if replies else history.answer
         # A stored answer has its text but not its output, which may be of any type.
-        yield Done(wanted.check(answer) if wanted and not replies else answer)
+        yield Done(answer if replies else answer.with_output(wanted))
 
     def _begin(self, messages: list[Message]) -> None:
         with self.journal.current() as history:
@@ -128,7 +128,7 @@ class Loop:
     async def _step(self, options: dict[str, Any], restart: bool) -> AsyncGenerator[Event, None]:
         history, model = self.journal.history, options["model"]
         if self.system is not None:
-            text = await resolved(self.system(model)) if callable(self.system) else self.system
+            text = await called(self.system, model) if callable(self.system) else self.system
             text = valid_unicode(text)
             if text != (history.system.text if history.system else ""):
                 self.journal.append(SystemSet(text))
@@ -159,8 +159,7 @@ class Loop:
         """What each try at a step adds to its context."""
         if not self.fit:
             return [[Unfitted()]]
-        settings = self.kernel.host.generation.section("tokens")
-        usual = Fitting(summarize=bool(settings and settings.fit == "summarize"))
+        usual = fitting_for(self.kernel.host, {}) or Fitting()
         fitting = next((item for item in reversed(context) if isinstance(item, Fitting)), usual)
         return [[fitting], [replace(fitting, scale=fitting.scale * _TIGHTER)]]
 

@@ -30,7 +30,7 @@ def reserve(kernel: AsyncKernel, journal: Journal, request: Request, cap: float)
 
 def cost_of_writing(kernel: AsyncKernel, model: str, text: str) -> float:
     """The estimated cost of output that broke off before its usage came."""
-    return _dearest(kernel, model, 0, estimate(Request((Message.assistant(text),), model)))
+    return _dearest(kernel, model, 0, estimate(Request((Message.assistant(text),), model=model)))
 
 
 def _dearest(kernel: AsyncKernel, selected: str, sent: int, written: int) -> float:

@@ -59,7 +59,9 @@ class Step:
             "context": [*options["context"], _JournalLedger(journal), on_route]
         }
         messages = (history.system, *history.sent) if history.system else tuple(history.sent)
-        self._request = Request.build(messages[-1], **self._options).replace(messages=messages)
+        self._request = Request.build(kernel.host, messages[-1], **self._options).replace(
+            messages=messages
+        )
         self._number, self._reserved = history.step, 0.0
         self._rejected = 0.0
         """The estimated cost of output that was repaired, until the call's end reports it."""

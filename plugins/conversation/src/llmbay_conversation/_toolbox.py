@@ -10,9 +10,8 @@ import asyncio
 import contextvars
 import inspect
 import os
-import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 import pydantic_core
@@ -25,9 +24,9 @@ from llmbay import (
     Text,
     Tool,
     ToolCall,
-    ToolLike,
     ToolResult,
-    to_tools,
+    on_callers_thread,
+    start_thread,
 )
 
 from ._entries import CallEnded, CallStarted
@@ -35,6 +34,7 @@ from ._events import ToolFinished, ToolStarted
 from ._history import OpenCalls
 from ._journal import Journal
 
+A = TypeVar("A")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Approve = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
@@ -53,8 +53,9 @@ def idempotent(function: F) -> F:
     return function
 
 
-async def resolved(value: T | Awaitable[T]) -> T:
-    """What a callback returned, be it sync or async."""
+async def called(callback: Callable[[A], T | Awaitable[T]], argument: A) -> T:
+    """What a callback returns, be it sync or async. A sync one may block, as on a person."""
+    value = await on_callers_thread(callback, argument)
     return await value if inspect.isawaitable(value) else value
 
 
@@ -69,8 +70,8 @@ def given_up(calls: OpenCalls) -> list[CallEnded]:
 
 
 class Toolbox:
-    def __init__(self, journal: Journal, tools: Iterable[ToolLike], approve: Approve | None):
-        self.tools = tuple(map(_runnable, to_tools(tools)))
+    def __init__(self, journal: Journal, tools: Iterable[Tool], approve: Approve | None):
+        self.tools = tuple(map(_runnable, tools))
         self._by_name = {tool.name: tool for tool in self.tools}
         self._journal, self._approve = journal, approve
 
@@ -108,7 +109,7 @@ class Toolbox:
             return f"The tool {call.name!r} is no longer available."
         if has_started and not getattr(tool.function, "llmbay_idempotent", False):
             return _UNKNOWN
-        verdict = await resolved(self._approve(call)) if self._approve else True
+        verdict = await called(self._approve, call) if self._approve else True
         if verdict is True:
             return None
         return f"The user declined this call. {verdict if isinstance(verdict, str) else ''}".strip()
@@ -130,7 +131,7 @@ class Toolbox:
                 value = error
             if inspect.isawaitable(value):
                 return value
-            finish(value)  # on the tool's own thread: the loop may be paused, or gone
+            finish(value)  # on the tool's own thread: the turn may have been interrupted
             return None
 
         async with slots:
@@ -182,18 +183,8 @@ async def _outcome(pending: Awaitable[object]) -> object:
 
 async def _in_thread(work: Callable[[], T]) -> T:
     """Unlike `asyncio.to_thread`, a call that hangs keeps neither a loop nor a program alive."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[run], name="llmbay-tool", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    in_context = partial(contextvars.copy_context().run, work)
+    return await asyncio.wrap_future(start_thread(in_context, "llmbay-tool"))
 
 
 def _ended(calls: OpenCalls, position: int, value: object, *, is_error: bool) -> CallEnded:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing
-from functools import partial
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Self
 
 from llmbay import Delta, Done, Event, Kernel, LLMError, Reply, TextDelta
@@ -91,18 +89,15 @@ class AsyncTurn(_BaseTurn):
 class Turn(_BaseTurn):
     def __init__(self, kernel: Kernel, turn: AsyncTurn, restart: bool) -> None:
         super().__init__(restart)
-        self._events = kernel.iterate(_paced(turn))
-        self._go_on: Callable[[], object] | None = None
+        # Reading past any other event would ask for approval before the text that explains it is
+        # on the screen, and run a tool for a caller who has left at its `ToolStarted`.
+        self._events = kernel.iterate(turn._events, lambda event: isinstance(event, (Delta, Done)))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Event:
-        if go_on := self._go_on:
-            self._go_on = None
-            go_on()
-        event, self._go_on = next(self._events)
-        return self._seen(event)
+        return self._seen(next(self._events))
 
     def text(self) -> Iterator[str]:
         """The answer text of every step, with a blank line between steps."""
@@ -110,7 +105,6 @@ class Turn(_BaseTurn):
 
     def close(self) -> None:
         """Interrupt the turn. Another thread may call this to stop the reader."""
-        self._go_on = None
         self._events.close()
 
     def __enter__(self) -> Self:
@@ -118,22 +112,3 @@ class Turn(_BaseTurn):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-async def _paced(
-    turn: AsyncTurn,
-) -> AsyncGenerator[tuple[Event, Callable[[], object] | None], None]:
-    """Hold the turn after each event but a delta, until the caller asks for the next.
-
-    `Kernel.iterate` reads ahead, which would ask for approval before the text that explains it
-    is on the screen, and run a tool for a caller who has left at its `ToolStarted`.
-    """
-    loop = asyncio.get_running_loop()
-    async with aclosing(turn):
-        async for event in turn:
-            if isinstance(event, (Delta, Done)):
-                yield event, None
-            else:
-                asked = asyncio.Event()
-                yield event, partial(loop.call_soon_threadsafe, asked.set)
-                await asked.wait()

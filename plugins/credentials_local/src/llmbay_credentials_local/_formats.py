@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from llmbay import LLMError, Secret, SettingsError, origin_of
+from llmbay import Credential, LLMError, Secret, SettingsError, origin_of
 from llmbay_files import FileError, parse_yaml
 
 Stored = Secret | Mapping[str, Secret]
@@ -134,25 +134,15 @@ def _with_its_url(name: str, entries: Entries, path: Path) -> Stored | FileError
     )
 
 
-def bound_key(name: str, origin: str | None, stored: Mapping[str, Secret], where: object) -> str:
-    """A stored name ends the search: a later source must not undo a binding."""
-    if origin and origin in stored:
-        return stored[origin].reveal()
+def as_credential(stored: Stored | None, origin: str | None) -> Credential | None:
+    """A name that is stored for other origins still answers, so no later source undoes that."""
+    if stored is None or isinstance(stored, Secret):
+        return Credential(stored.reveal()) if stored else None
+    key = stored.get(origin or "") or Secret("withheld")
+    advice = ""
     if isinstance(stored, _BesideUrl):
-        raise LLMError(
-            f"The route points at {origin or 'no URL'}, but {where} has {name} beside "
-            f"{stored.variable}, so that key is only for {', '.join(stored)}. Nothing was sent. "
-            "llmbay takes no URL from a .env: to go there, run `llmbay config set ROUTE.base_url "
-            f"URL`. If the key is for {origin or 'this route'}, remove "
-            f"{stored.variable} from the file.",
-            code="missing_credential",
-        )
-    raise LLMError(
-        f"The route points at {origin or 'no URL'}, but {where} has {name} only for "
-        f"{', '.join(stored) or 'no origin'}. Nothing was sent. Add a key with "
-        f"`llmbay keys set {name} --for {origin or 'URL'}`, or correct the route's base_url.",
-        code="missing_credential",
-    )
+        advice = f"It is bound by {stored.variable} beside it in a .env, which sets no route's URL."
+    return Credential(key.reveal(), origins=stored, advice=advice)
 
 
 def unavailable(name: str, reason: str) -> LLMError:

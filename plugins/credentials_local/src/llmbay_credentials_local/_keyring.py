@@ -12,13 +12,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from llmbay import Generation, Host, Secret, SettingsError
+from llmbay import Host, Secret, SettingsError, start_thread
 
 from ._formats import Stored, revealed
 
-T = TypeVar("T")
 WHERE = "the keyring"
 TIMEOUT = 3.0  # seconds
 _REMEMBERED_FOR = 30.0
@@ -82,20 +81,6 @@ def _write(name: str, stored: Stored | None) -> None:
     keyring.set_password(_SERVICE, _INDEX, " ".join(sorted(others | {name} if stored else others)))
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, because a call that never returns must not keep the process alive."""
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="llmbay-keyring", daemon=True).start()
-    return outcome
-
-
 def describe(error: BaseException | None) -> str:
     """Only the kind of failure: a backend's own words might include the key."""
     if error is None or isinstance(error, TimeoutError):
@@ -121,10 +106,13 @@ class KeyringCache:
         with self._lock:
             self._questions = {n: q for n, q in self._questions.items() if not q.answer.done()}
 
-    async def find(self, name: str, origin: str | None, generation: Generation) -> Stored | None:
+    def has_had(self, name: str) -> bool:
+        return any(key for (known, _), key in [*self._last_good.items()] if known == name)
+
+    async def find(self, name: str, origin: str | None) -> Stored | None:
         if not is_installed():
             return None
-        answer, asked_at, _ = self._question(name, generation.number)
+        answer, asked_at, _ = self._question(name, self._host.generation.number)
         while not answer.done() and time.monotonic() < asked_at + TIMEOUT:
             await asyncio.sleep(0.005)  # the answer may outlive this loop, so it cannot call back
         if answer.done() and not answer.exception():
@@ -143,6 +131,6 @@ class KeyringCache:
                 and (generation > last.generation or now > last.asked_at + _REMEMBERED_FOR)
             ):
                 self._questions[name] = _Question(
-                    in_background(lambda: read(name)), now, generation
+                    start_thread(lambda: read(name), "llmbay-keyring"), now, generation
                 )
             return self._questions[name]

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from llmbay import AsyncKernel, Kernel, Route, Secret, SettingsError, default_home
+from llmbay import AsyncKernel, Kernel, Route, Secret, SettingsError, default_home, start_thread
 from llmbay_files import FileError, read_text
 
 from . import _keyring
@@ -133,8 +133,7 @@ class Keys:
             return change_keys(self.path, lambda stored: {name: decide(stored.get(name))})
         _keyring.change(name, decide)
         if self._kernel:
-            for plugin in self._kernel.host.generation.shares:
-                plugin.ask("llmbay_reload")
+            self._kernel.host.reload()
 
     def _sources(self) -> Iterator[tuple[str, Entries]]:
         yield _ENVIRONMENT, {n: Secret(key) for n, key in os.environ.items() if key.strip()}
@@ -172,10 +171,10 @@ def _ask_keyring(wanted: Sequence[str]) -> Entries:
         names = {*wanted, *_keyring.names()}
         return {name: stored for name in names if (stored := _keyring.read(name))}
 
+    if not _keyring.is_installed():
+        return {}
     try:
-        return (
-            _keyring.in_background(ask).result(_keyring.TIMEOUT) if _keyring.is_installed() else {}
-        )
+        return start_thread(ask, "llmbay-keyring").result(_keyring.TIMEOUT)
     except Exception as error:
         logging.getLogger("llmbay").warning("%s", _keyring.describe(error))
         return {}

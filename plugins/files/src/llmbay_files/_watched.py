@@ -128,7 +128,9 @@ class WatchedFile(Generic[T]):
                 self._unread_since = now
             # A file that is saved over and over must still get through, unless it is growing.
             growing = stamp and earlier and _same_file(stamp, earlier) and stamp[1] > earlier[1]
-            if growing or now < self._unread_since + _LONGEST_UNREST:
+            if _was_moved_into_place(stamp, earlier):
+                self._settles_at = min(self._settles_at, now)
+            elif growing or now < self._unread_since + _LONGEST_UNREST:
                 self._settles_at = now + _REST
         return stamp
 
@@ -194,6 +196,11 @@ class WatchedFile(Generic[T]):
         finally:
             clears_at = self._blank_since + self._cleared_after
             self._validity = validity._replace(until=min(validity.until, clears_at))
+
+
+def _was_moved_into_place(stamp: Stamp, earlier: Stamp) -> bool:
+    """Then it was whole before it came. Moving sets the time of change, and not that of writing."""
+    return stamp is not None and not _same_file(stamp, earlier) and stamp[3] > stamp[2]
 
 
 def _same_file(one: Stamp, other: Stamp) -> bool:

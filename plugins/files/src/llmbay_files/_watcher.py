@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from llmbay import start_thread
+
 from ._events import Events
-from ._thread import start_thread
 from ._watched import WatchedFile
 
 _PATIENCE = 1.0  # seconds

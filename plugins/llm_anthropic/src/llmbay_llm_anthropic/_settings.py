@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from llmbay import ANSWER_NEUTRAL
 from llmbay_llm_http import HttpRouteSettings
 
 _Lifetime = Literal["5m", "1h", "off"]
@@ -21,4 +22,4 @@ class AnthropicRoute(HttpRouteSettings):
 
 
 class AnthropicSettings(AnthropicRoute):
-    routes: dict[str, AnthropicRoute] = Field(default_factory=dict)
+    routes: Annotated[dict[str, AnthropicRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)

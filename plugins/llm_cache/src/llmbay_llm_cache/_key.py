@@ -6,22 +6,16 @@ import hashlib
 import json
 from typing import Any
 
-from llmbay import Message, Params, Request, Secret
-
-# Any other field of a route counts, so a setting that we do not know costs a miss at worst.
-_LEFT_OUT = {
-    *("api_key_env", "limits", "overflow_phrases", "price", "retry", "routes", "timeouts"),
-    *("models", *Params.model_fields),  # these count as they apply to the request
-}
+from llmbay import Credential, Generation, Message, Params, Request
 
 
-def request_digest(request: Request) -> bytes:
+def request_digest(request: Request, generation: Generation) -> bytes:
     route = request.route
     facts = route.facts(request.model_id)
     described = [
         request.model,
-        _fields(route.settings),
-        _fields(route.settings.models.get(request.model_id)),
+        _fields(route.settings, generation),
+        _fields(route.settings.models.get(request.model_id), generation),
         (facts.json_schema, facts.json_mode),
         request.params.given(),
         [(tool.name, tool.description, tool.parameters, tool.strict) for tool in request.tools],
@@ -32,20 +26,21 @@ def request_digest(request: Request) -> bytes:
     return digest.digest()
 
 
-def account_digest(request: bytes, key: Secret | None) -> bytes:
+def account_digest(request: bytes, key: Credential | None) -> bytes:
     """Gateways give one model name different meanings for different keys.
 
     Salted by the request, so it differs in every row.
     """
-    return hashlib.sha256(request + (key.reveal().encode() if key else b"")).digest()[:16]
+    return (key or Credential("")).fingerprint(salt=request)[:16]
 
 
-def _fields(settings: Params | None) -> list[tuple[str, Any]]:
+def _fields(settings: Params | None, generation: Generation) -> list[tuple[str, Any]]:
+    """A field counts unless it is marked, so one that we do not know costs a miss at worst."""
     if settings is None:
         return []
-    return sorted(
-        settings.model_dump(mode="json", exclude=_LEFT_OUT, exclude_defaults=True).items()
-    )
+    # Parameters and models count as they apply to the request.
+    left_out = {*generation.neutral_fields(type(settings)), *Params.model_fields, "models"}
+    return sorted(settings.model_dump(mode="json", exclude=left_out, exclude_defaults=True).items())
 
 
 def _message_digest(message: Message) -> bytes:

@@ -11,7 +11,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterator
 
-from llmbay import Done, Event, Host, LLMError, Next, Reply, Request, RouteMoved
+from llmbay import Done, Event, Generation, Host, LLMError, Next, Reply, Request, RouteMoved
 
 from ._database import Unusable
 from ._key import account_digest, request_digest
@@ -32,8 +32,8 @@ class Modes:
     async def cache(
         self, settings: CacheSettings, request: Request, call_next: Next
     ) -> AsyncIterator[Event]:
-        digest = request_digest(request)
-        digests = [digest, *_repaired_by(request)]
+        digest = request_digest(request, self._host.generation)
+        digests = [digest, *_repaired_by(request, self._host.generation)]
         accounts = await self._accounts(request, digests)
         if accounts and (hit := self._hit(request, digest, accounts[digest], settings.ttl)):
             for event in (*deltas(hit), Done(hit)):
@@ -55,7 +55,7 @@ class Modes:
 
     async def _accounts(self, request: Request, digests: list[bytes]) -> dict[bytes, bytes] | None:
         try:
-            key = await self._host.key(request.route)
+            key = await self._host.key(request.route, request)
             return {digest: account_digest(digest, key) for digest in digests}
         except (LLMError, RouteMoved):
             # Before sending, the kernel raises these itself. Afterwards they must not cost the
@@ -67,7 +67,7 @@ class Modes:
             return None
         with self._or_go_on(), contextlib.suppress(LLMError):  # today's validators refuse it
             if stored := self.store.get(digest, account, ttl):
-                reply = _checked(revived(stored, request), request)
+                reply = revived(stored, request).with_output(request.output)
                 return reply if is_sound(reply) else None
         return None
 
@@ -75,7 +75,7 @@ class Modes:
         self, settings: CacheSettings, request: Request, call_next: Next
     ) -> AsyncIterator[Event]:
         # A request that was recorded keeps its answer, since later ones may be built on it.
-        digest = request_digest(request)
+        digest = request_digest(request, self._host.generation)
         with self.or_fail():
             stored = None if Fresh in request.context else self.store.get(digest, RECORDED, None)
         if stored:
@@ -101,7 +101,7 @@ class Modes:
 
     def replay(self, request: Request) -> AsyncIterator[Event]:
         with self.or_fail():
-            stored = self.store.get(request_digest(request), None, None)
+            stored = self.store.get(request_digest(request, self._host.generation), None, None)
         if stored is None:
             raise LLMError(
                 f"The cache is in replay mode, and {self.store.path} has no reply to this request "
@@ -134,10 +134,13 @@ class Modes:
         return f"The cache at {self.store.path} cannot be used: {error}. {remedy}."
 
 
-def _repaired_by(request: Request) -> Iterator[bytes]:
+def _repaired_by(request: Request, generation: Generation) -> Iterator[bytes]:
     """The rejected requests that this one continues. Its answer is the answer to them too."""
     for digest, length in request.context.get(_Rejected, {}).items():
-        if request_digest(request.replace(messages=request.messages[:length])) == digest:
+        if (
+            request_digest(request.replace(messages=request.messages[:length]), generation)
+            == digest
+        ):
             yield digest
 
 
@@ -145,8 +148,4 @@ async def _played(stored: Reply, request: Request) -> AsyncIterator[Event]:
     reply = revived(stored, request)
     for delta in deltas(reply):
         yield delta
-    yield Done(_checked(reply, request))
-
-
-def _checked(reply: Reply, request: Request) -> Reply:
-    return request.output.check(reply) if request.output else reply
+    yield Done(reply.with_output(request.output))

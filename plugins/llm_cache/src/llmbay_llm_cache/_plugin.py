@@ -47,8 +47,7 @@ class Cache:
     def llmbay_middleware(self, settings: CacheSettings) -> list[Middleware]:
         if settings.mode == "off":
             return []
-        inside, outside = ["fit"], ["limits", "telemetry_attempt"]
-        return [Middleware("cache", partial(self._run, settings), "attempt", inside, outside)]
+        return [Middleware("cache", partial(self._run, settings), phase="cache")]
 
     def _run(
         self, settings: CacheSettings, request: Request, call_next: Next

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from typing import Annotated
 
 from pydantic import Field
 
-from llmbay import Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
+from llmbay import ANSWER_NEUTRAL, Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
 from llmbay_llm_http import (
     ChatDialect,
     HttpRouteSettings,
@@ -43,7 +44,7 @@ class DeepSeekRoute(HttpRouteSettings):
 
 
 class DeepSeekSettings(DeepSeekRoute):
-    routes: dict[str, DeepSeekRoute] = Field(default_factory=dict)
+    routes: Annotated[dict[str, DeepSeekRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
 
 
 class DeepSeek:

@@ -22,7 +22,7 @@ from llmbay import (
     Tool,
     ToolCall,
     ToolResult,
-    laid_over,
+    deep_merge,
 )
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def json_body(body: dict[str, Any], request: Request) -> bytes:
             )
         if name == "tools" and isinstance(value, list):
             value = [*body.get(name, ()), *value]
-        body[name] = laid_over(body.get(name), value)
+        body[name] = deep_merge(body.get(name), value)
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable
+from typing import Annotated
 
 import pydantic
 from pydantic import Field
 
-from llmbay import FieldError, Route, RouteSettings, Settings
+from llmbay import ANSWER_NEUTRAL, FieldError, Route, RouteSettings, Settings
 
 
 class Timeouts(Settings):
@@ -25,25 +26,30 @@ class Timeouts(Settings):
 class HttpRouteSettings(RouteSettings):
     auth_header: str = Field(default="Authorization", pattern=r"^[A-Za-z0-9-]+$")
     """`Authorization` carries `Bearer KEY`; any other header carries the bare key."""
-    timeouts: Timeouts = Field(default_factory=Timeouts.model_construct)
-    overflow_phrases: tuple[str, ...] = ()
+    timeouts: Annotated[Timeouts, ANSWER_NEUTRAL] = Field(default_factory=Timeouts.model_construct)
+    overflow_phrases: Annotated[tuple[str, ...], ANSWER_NEUTRAL] = ()
     """More wordings by which this server says that a prompt is too long."""
 
 
 def own_route(route: Route, prefix: str, public_url: str) -> Route:
-    """A section's own route, with `PREFIX_BASE_URL` and `PREFIX_API_KEY` as its defaults."""
-    defaults, variable = {"api_key_env": f"{prefix}_API_KEY"}, f"{prefix}_BASE_URL"
-    environment = {} if route.base_url else {variable: os.environ.get(variable)}
-    url = (environment.get(variable) or "").strip()
+    """A section's own route, with the variables that begin with `prefix` as its defaults."""
+    environment = {
+        name: os.environ.get(name) for name in (f"{prefix}_BASE_URL", f"{prefix}_API_BASE")
+    }
+    variable = next((name for name, url in environment.items() if url and url.strip()), None)
     try:
-        defaults["base_url"] = (RouteSettings(base_url=url).base_url if url else None) or public_url
+        url = RouteSettings(base_url=environment[variable]).base_url if variable else public_url
     except pydantic.ValidationError:
-        raise ValueError(
-            f"the variable {variable} must be an http(s) URL with no key in it"
-        ) from None
+        if not route.base_url:
+            raise ValueError(
+                f"the variable {variable} must be an http(s) URL with no key in it"
+            ) from None
+        url = None
+    defaults = {"base_url": url, "api_key_env": f"{prefix}_API_KEY"}
     unset = defaults.keys() - route.settings.model_fields_set
     settings = route.settings.model_copy(update={name: defaults[name] for name in unset})
-    return dataclasses.replace(route, settings=settings, environment=environment)
+    followed = {} if route.base_url else environment
+    return dataclasses.replace(route, settings=settings, environment=followed, default_url=url)
 
 
 def with_urls(own: Route, further: Iterable[Route]) -> list[Route]:

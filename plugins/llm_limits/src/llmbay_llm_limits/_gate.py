@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from llmbay import Host, LLMError, Request, Route, RouteMoved, Usage
+from llmbay import BaseRequest, Host, LLMError, Request, Route, RouteMoved, Usage
 from llmbay_tokens import estimate
 
 from ._pace import Pace
@@ -20,21 +20,22 @@ from ._shared import SharedPace
 from ._slots import UNREAD_AFTER, Slot, Slots
 
 _FIRST_GUESS = 1000  # output tokens, until the route has answered once
-_LONGEST_PAUSE = 60.0  # seconds, where there is no retry plugin to say
+_LONGEST_PAUSE = 60.0  # seconds, for a request that has no deadline
 
 
 @dataclass
 class Ticket:
     """What one attempt holds."""
 
-    request: Request
+    request: BaseRequest
     slot: Slot = field(default_factory=Slot)
     tokens: int = 0
     shared: SharedPace | None = None
 
     @cached_property
     def input_tokens(self) -> int:
-        return estimate(self.request)
+        """What another operation uses is charged once its server has counted it."""
+        return estimate(self.request) if isinstance(self.request, Request) else 0
 
 
 class Gate:
@@ -46,7 +47,7 @@ class Gate:
         self._usual_output: float | None = None
         self._told_of_unread = False
 
-    async def enter(self, request: Request) -> Ticket:
+    async def enter(self, request: BaseRequest) -> Ticket:
         ticket = Ticket(request)
         await self._queue.wait(lambda: self._try_to_enter(ticket), lambda: self._fail_over(request))
         return ticket
@@ -73,17 +74,14 @@ class Gate:
         if ticket.shared and more:
             ticket.shared.amend(route, more)
 
-    def pause(self, request: Request, error: LLMError, seconds: float) -> None:
-        """Hold everyone, unless retry would not wait that long. Then each gets its own answer."""
-        route, until = request.route, time.monotonic() + seconds
-        deadline: float | None = _LONGEST_PAUSE
-        if retry := self._host.generation.section("retry"):
-            deadline = retry.updated(route.settings.plugin_key("retry")).deadline
-        earlier = self._pause
-        if (deadline is not None and seconds > deadline) or (earlier and earlier[0] > until):
+    def pause(self, request: BaseRequest, error: LLMError, seconds: float) -> None:
+        """Hold everyone, unless the caller would not wait that long. Then each gets its answer."""
+        route, now = request.route, time.monotonic()
+        until, earlier = now + seconds, self._pause
+        if until > (request.deadline or now + _LONGEST_PAUSE) or (earlier and earlier[0] > until):
             return
         cause = copy.copy(error)  # without the traceback, which holds the whole request
-        cause.model, cause.destination = request.model, error.destination
+        cause.destination = error.destination
         self._pause = until, cause
         self._queue.wake_all()
         message = f"Route {route.name!r} is paused for {seconds:.1f} s, as its server asked."
@@ -93,9 +91,11 @@ class Gate:
         live = self._host.generation.routes.get(route.name, route)
         return live.settings.plugin_key("limits") or LimitPolicy()
 
-    async def _fail_over(self, request: Request) -> None:
-        """A caller with another model to go to does not sit out a pause."""
-        if request.has_fallback and (left := await self._rest_of_pause()):
+    async def _fail_over(self, request: BaseRequest) -> None:
+        """A caller does not sit out a pause with another model to go to, or past its deadline."""
+        left = await self._rest_of_pause()
+        too_long = request.deadline is not None and time.monotonic() + left > request.deadline
+        if left and (request.has_fallback or too_long):
             raise LLMError(
                 f"Route {request.route.name!r} is paused for another {left:.1f} s, as its server "
                 "asked. Nothing was sent.",
@@ -139,6 +139,8 @@ class Gate:
         return 0
 
     def _expected_tokens(self, ticket: Ticket) -> int:
+        if not isinstance(ticket.request, Request):
+            return round(self._usual_output or 0)
         # Not max_tokens itself: that defaults to the model's limit, often over a minute's worth.
         output = _FIRST_GUESS if self._usual_output is None else round(self._usual_output)
         return ticket.input_tokens + min(output, ticket.request.params.max_tokens or output)

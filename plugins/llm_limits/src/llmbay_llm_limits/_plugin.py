@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import model_validator
 
 from llmbay import (
+    ANSWER_NEUTRAL,
+    BaseRequest,
     Done,
     Event,
     Host,
     LLMError,
     Middleware,
     Next,
-    Request,
     Route,
     RouteMoved,
     Section,
@@ -40,7 +41,7 @@ class _NoSettings(Settings):
 class Limits:
     @hookimpl
     def llmbay_settings(self) -> Section:
-        return Section("limits", _NoSettings, route_keys={"limits": LimitPolicy})
+        return Section("limits", _NoSettings, {"limits": Annotated[LimitPolicy, ANSWER_NEUTRAL]})
 
     @hookimpl
     @contextmanager
@@ -57,10 +58,9 @@ class Limits:
     def llmbay_middleware(self, routes: Mapping[str, Route]) -> list[Middleware]:
         if not any(route.settings.plugin_key("limits") for route in routes.values()):
             return []
-        inside, outside = ["fit", "cache"], ["telemetry_attempt"]
-        return [Middleware("limits", self._run, "attempt", inside, outside)]
+        return [Middleware("limits", self._run, phase="limit", operations=["*"])]
 
-    def _run(self, request: Request, call_next: Next) -> AsyncIterator[Event]:
+    def _run(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
         route = request.route
         if route.settings.plugin_key("limits") is None:
             return call_next(request)
@@ -73,7 +73,7 @@ class Limits:
         return self._shared.get(url) or self._shared.setdefault(url, SharedPace(url, self._host))
 
 
-async def _limited(gate: Gate, request: Request, call_next: Next) -> AsyncIterator[Event]:
+async def _limited(gate: Gate, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
     ticket = await gate.enter(request)
     slot = ticket.slot
     try:

@@ -6,20 +6,27 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import TYPE_CHECKING, TypeVar
 
-from llmbay import Call, Event, Finish, LLMError
+from llmbay import Call, Event, Finish, LLMError, start_thread
 
 if TYPE_CHECKING:
     from ._model import ChatModel
 
 T = TypeVar("T")
+_THREAD_NAME = "llmbay-local"
 _CHECK_EVERY = 0.05  # seconds
 
 
 class Cancelled(BaseException):
     """Stops a job. It is not an Exception, so that no library's fallback catches it."""
+
+
+def _program_is_exiting() -> bool:
+    """Whether only workers keep it alive, for streams that nobody is left to read."""
+    threads = (thread for thread in threading.enumerate() if thread.name != _THREAD_NAME)
+    return not any(thread.is_alive() and not thread.daemon for thread in threads)
 
 
 class Job:
@@ -28,11 +35,10 @@ class Job:
     def __init__(self, call: Call) -> None:
         self.call, self.cancelled = call, False
         self.events: asyncio.Queue[Event | Exception] = asyncio.Queue()
-        self._loop, self._caller = asyncio.get_running_loop(), threading.current_thread()
+        self._loop = asyncio.get_running_loop()
 
     def raise_if_cancelled(self) -> None:
-        exiting = self._caller is threading.main_thread() and not self._caller.is_alive()
-        if self.cancelled or exiting:
+        if self.cancelled or _program_is_exiting():
             raise Cancelled
 
     def emit(self, event: Event | Exception) -> None:
@@ -43,15 +49,7 @@ class Job:
 
     def wait_for(self, download: Callable[[], T]) -> T:
         """A download cannot be interrupted, so it gets a thread that can be left behind."""
-        result: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                result.set_result(download())
-            except Exception as error:
-                result.set_exception(error)
-
-        threading.Thread(target=run, name="llmbay-download", daemon=True).start()
+        result = start_thread(download, "llmbay-download")
         while not wait([result], _CHECK_EVERY).done:
             self.raise_if_cancelled()
         return result.result()
@@ -70,7 +68,7 @@ class Worker:
         with self._lock:
             self._jobs.append(job)
             if len(self._jobs) == 1:
-                threading.Thread(target=self._work, name="llmbay-local", daemon=False).start()
+                threading.Thread(target=self._work, name=_THREAD_NAME, daemon=False).start()
         try:
             while True:
                 if isinstance(event := await job.events.get(), Exception):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from llmbay import Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
+from llmbay import ANSWER_NEUTRAL, Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
 from llmbay_llm_http import (
     ChatDialect,
     HttpRouteSettings,
@@ -41,7 +41,7 @@ class OpenAIRoute(HttpRouteSettings):
 
 
 class OpenAISettings(OpenAIRoute):
-    routes: dict[str, OpenAIRoute] = Field(default_factory=dict)
+    routes: Annotated[dict[str, OpenAIRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
 
 
 class OpenAI:
@@ -88,4 +88,5 @@ def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) ->
     defaults = OpenAIRoute.model_validate(preset)
     dialect = (defaults.dialect or _PLAIN_DIALECT).updated(given.dialect)
     settings = defaults.updated(given).model_copy(update={"dialect": dialect})
-    return Route(name, settings, models, every_model if responses else limits_on_chat, key_optional)
+    every_model = every_model if responses else limits_on_chat
+    return Route(name, settings, models, every_model, key_optional, default_url=defaults.base_url)

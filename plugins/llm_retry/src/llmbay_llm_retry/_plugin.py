@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncGenerator
-from functools import partial
+from typing import Annotated
 
 from llmbay import (
-    Delta,
-    Done,
-    Event,
-    FailedAttempt,
+    ANSWER_NEUTRAL,
+    BaseRequest,
     Host,
     LLMError,
     Middleware,
     Next,
     Relay,
-    Request,
-    Restart,
     Section,
+    Tries,
     hookimpl,
 )
 
 from ._ledger import Ledger, Retried
 from ._policy import RetryPolicy
 
-_MOST_LISTED = 100  # failed attempts; unlimited retries must not grow without bound
-
 
 class Retry:
     @hookimpl
     def llmbay_settings(self) -> Section:
-        return Section("retry", RetryPolicy, route_keys={"retry": RetryPolicy})
+        return Section("retry", RetryPolicy, {"retry": Annotated[RetryPolicy, ANSWER_NEUTRAL]})
 
     @hookimpl
     def llmbay_lifespan(self, host: Host) -> None:
@@ -40,59 +35,43 @@ class Retry:
 
     @hookimpl
     def llmbay_middleware(self) -> list[Middleware]:
-        return [Middleware("retry", partial(Relay, self._run), inside=["router", "structured"])]
+        return [Middleware("retry", self._run, phase="retry", operations=["*"])]
 
-    async def _run(
-        self, relay: Relay, request: Request, call_next: Next
-    ) -> AsyncGenerator[Event, None]:
-        ledger: Ledger | None = request.context.get(Ledger)
-        if ledger is None:
-            ledger = Ledger()
-        elif earlier := await ledger.latest(self._policy(request)[1]):
+    def _run(self, request: BaseRequest, call_next: Next) -> Relay:
+        return _Retries(self._host, request).run(request, call_next)
+
+
+class _Retries(Tries):
+    def __init__(self, host: Host, request: BaseRequest) -> None:
+        self._host, self._request = host, request
+        self._ledger: Ledger | None = request.context.get(Ledger)
+        self._wait: tuple[LLMError, float] | None = None
+
+    async def prepare(self, request: BaseRequest) -> BaseRequest:
+        if self._wait:
+            await self._host.wait_for_move(*self._wait)
+        elif self._ledger is not None and (earlier := await self._ledger.latest(self._budget())):
             # A process that died while waiting still owes the rest of that wait.
             await asyncio.sleep(earlier.resume_at - time.time())
-        failures: tuple[FailedAttempt, ...] = ()
-        while True:
-            delivered = False
-            try:
-                events = call_next(request)
-                async for event in events:
-                    if not delivered and isinstance(event, Delta):
-                        delivered = True
-                        if not (request.restartable or failures):  # nothing to retry or to list
-                            relay.hand_over(events)
-                    elif failures and type(event) is Done:
-                        event = Done(event.reply.replace(failed_attempts=failures))
-                    yield event
-                return
-            except LLMError as error:
-                error.failed_attempts = failures
-                if not error.retryable or (delivered and not request.restartable):
-                    raise
-                if (delay := await self._spend(request, error, ledger)) is None:
-                    raise
-                failures = (*failures, FailedAttempt.of(error))[-_MOST_LISTED:]
-                if delivered:
-                    yield Restart(failures[-1])
-                await self._host.wait_for_move(error, delay)
+        seconds = self._policy().deadline
+        deadline = math.inf if seconds is None else time.monotonic() + seconds
+        return request.replace(deadline=min(deadline, request.deadline or math.inf))
 
-    def _policy(self, request: Request) -> tuple[RetryPolicy, str]:
-        generation = self._host.generation
-        route = generation.route(request.model)
-        general: RetryPolicy = generation.section("retry") or RetryPolicy()
-        policy = general.updated(route.settings.plugin_key("retry"))
-        return policy, policy.budget(route.name)
-
-    async def _spend(self, request: Request, error: LLMError, ledger: Ledger) -> float | None:
-        """Take one retry from the budget and return how long to wait, or None if it is used up."""
-        policy, budget = self._policy(request)
+    async def recover(self, error: LLMError) -> bool:
+        """Take one retry from the budget, unless that is used up."""
+        if not error.retryable:
+            return False
+        ledger = self._ledger = Ledger() if self._ledger is None else self._ledger
+        request, policy, budget = self._request, self._policy(), self._budget()
         now, latest = time.time(), await ledger.latest(budget)
         number, began = (latest.number + 1, latest.first_failed_at) if latest else (1, now)
         delay = error.retry_after or policy.backoff(number)  # a hint of zero must not mean a flood
         if policy.max_retries is not None and number > policy.max_retries:
-            return None
+            return False
         if policy.deadline is not None and now + delay > began + policy.deadline:
-            return None
+            return False
+        if request.deadline is not None and time.monotonic() + delay > request.deadline:
+            return False
         # Record before sleeping: a process killed during the wait must come back with this
         # retry already spent, or a crash loop would retry for ever.
         await ledger.append(Retried(budget, number, began, now + delay, error.code, str(error)))
@@ -105,4 +84,14 @@ class Retry:
             code=error.code,
             status=error.status,
         )
-        return delay
+        self._wait = error, delay
+        return True
+
+    def _policy(self) -> RetryPolicy:
+        generation = self._host.generation
+        general: RetryPolicy = generation.section("retry") or RetryPolicy()
+        route = generation.routes.get(self._request.model.partition("/")[0])
+        return general.updated(route.settings.plugin_key("retry")) if route else general
+
+    def _budget(self) -> str:
+        return self._policy().budget(self._request.model.partition("/")[0])

@@ -41,7 +41,7 @@ def explain(
     kernel: Kernel | AsyncKernel, messages: Input, **options: Unpack[Options]
 ) -> list[Candidate]:
     """The task's models for this call: the usable ones in the order of trying, then the rest."""
-    request = Request.build(messages, kernel.host.generation.model, **options)
+    request = Request.build(kernel.host, messages, **options)
     return in_order_of_trying(judge(kernel.host, request, may_block=True))
 
 
@@ -52,7 +52,7 @@ def in_order_of_trying(candidates: list[Candidate]) -> list[Candidate]:
 def judge(host: Host, request: Request, *, may_block: bool) -> list[Candidate]:
     """In the order of the task's list."""
     generation, task = host.generation, _task(host, request.model)
-    will_fit = fitting_for(generation.section("tokens"), request.context) is not None
+    will_fit = fitting_for(host, request.context) is not None
     candidates = []
     for model in task.models:
         name, _, model_id = model.partition("/")

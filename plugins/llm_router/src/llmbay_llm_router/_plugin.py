@@ -9,19 +9,17 @@ from collections.abc import AsyncIterator, Callable, Container, Mapping
 import msgspec
 
 from llmbay import (
-    Delta,
-    Done,
     Event,
-    FailedAttempt,
     Host,
     LLMError,
     Middleware,
     Next,
     Record,
+    Reply,
     Request,
-    Restart,
     Route,
     Section,
+    Tries,
     hookimpl,
 )
 
@@ -62,59 +60,48 @@ class Router:
             if request.model.startswith(PREFIX) and (
                 request.model_id in settings.tasks or "task" not in routes
             ):
-                return self._route(request, call_next)
+                return _Failover(self._host, request).run(request, call_next)
             return call_next(request)
 
-        return [Middleware("router", run, inside=["telemetry"], outside=["structured", "retry"])]
+        return [Middleware("router", run, phase="route")]
 
-    async def _route(self, request: Request, call_next: Next) -> AsyncIterator[Event]:
-        failed: dict[str, LLMError] = {}
-        attempts: tuple[FailedAttempt, ...] = ()
-        records: list[Record] = []
-        candidates = await self._judge(request)
-        if (chosen := _next(candidates, failed)) is None:
+
+class _Failover(Tries):
+    amends = True
+
+    def __init__(self, host: Host, request: Request) -> None:
+        self._host, self._request = host, request
+        self._candidates: list[Candidate] = []
+        self._failed: dict[str, LLMError] = {}
+        self._records: list[Record] = []
+
+    async def prepare(self, request: Request) -> Request:
+        candidates = self._candidates = self._candidates or await self._judge(request)
+        if (chosen := _next(candidates, self._failed)) is None:
             raise LLMError(
                 f"No model of {request.model} can take this request: "
                 f"{'; '.join(map(str, candidates))}. Nothing was sent. Add a model to the task, "
                 "or state what a model can do under its route's `models:`.",
                 code="unsupported",
             )
-        while True:
-            records.append(self._record(request.model, chosen, candidates, failed))
-            if on_route := request.context.get(OnRoute):
-                on_route.notify(records[-1])
-            has_fallback = _next(candidates, {*failed, chosen.model}) is not None
-            routed, delivered = (
-                request.replace(model=chosen.model, has_fallback=has_fallback),
-                False,
-            )
-            try:
-                async for event in call_next(routed):
-                    if isinstance(event, Delta):
-                        delivered = True
-                    elif type(event) is Done:
-                        reply = event.reply.replace(
-                            records=(*records, *event.reply.records),
-                            failed_attempts=attempts + event.reply.failed_attempts,
-                        )
-                        event = Done(reply)
-                    yield event
-                return
-            except LLMError as error:
-                error.failed_attempts = attempts + error.failed_attempts
-                # An error with a reply means that the model did answer.
-                if error.code not in _UNAVAILABLE or error.reply:
-                    raise
-                if delivered and not request.restartable:
-                    raise
-                failed[chosen.model] = error
-                # Judged afresh, since the retries took time and the list may have been mended.
-                candidates = await self._judge(request)
-                if (chosen := _next(candidates, failed)) is None:
-                    raise
-                attempts = (*error.failed_attempts, FailedAttempt.of(error))
-            if delivered:
-                yield Restart(attempts[-1])
+        self._model = chosen.model
+        self._records.append(self._record(request.model, chosen, candidates, self._failed))
+        if on_route := request.context.get(OnRoute):
+            on_route.notify(self._records[-1])
+        has_fallback = _next(candidates, {*self._failed, chosen.model}) is not None
+        return request.replace(model=chosen.model, has_fallback=has_fallback)
+
+    async def recover(self, error: LLMError) -> bool:
+        # An error with a reply means that the model did answer.
+        if error.code not in _UNAVAILABLE or error.reply:
+            return False
+        self._failed[self._model] = error
+        # Judged afresh, since the retries took time and the list may have been mended.
+        self._candidates = await self._judge(self._request)
+        return _next(self._candidates, self._failed) is not None
+
+    def amend(self, reply: Reply) -> Reply:
+        return reply.replace(records=(*self._records, *reply.records))
 
     async def _judge(self, request: Request) -> list[Candidate]:
         try:

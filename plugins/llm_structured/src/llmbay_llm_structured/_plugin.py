@@ -11,9 +11,7 @@ from collections.abc import AsyncIterator
 from pydantic import Field
 
 from llmbay import (
-    Done,
     Event,
-    FailedAttempt,
     Host,
     LLMError,
     Message,
@@ -21,9 +19,9 @@ from llmbay import (
     Next,
     Reply,
     Request,
-    Restart,
     Section,
     Settings,
+    Tries,
     Usage,
     hookimpl,
 )
@@ -47,44 +45,40 @@ class Structured:
         def run(request: Request, call_next: Next) -> AsyncIterator[Event]:
             if request.output is None or not request.restartable:
                 return call_next(request)
-            return self._repair(request, call_next, settings.max_repairs)
+            return _Repairs(self._host, settings.max_repairs).run(request, call_next)
 
-        repair = Middleware("structured", run, inside=["telemetry", "router"], outside=["retry"])
-        return [repair] if settings.max_repairs else []
+        return [Middleware("structured", run, phase="repair")] if settings.max_repairs else []
 
-    async def _repair(self, request: Request, call_next: Next, most: int) -> AsyncIterator[Event]:
-        rejected: list[Reply] = []
-        failures: tuple[FailedAttempt, ...] = ()
-        while True:
-            try:
-                async for event in call_next(request):
-                    if rejected and type(event) is Done:
-                        attempts = failures + event.reply.failed_attempts
-                        reply = _with_usage_of(rejected, event.reply)
-                        event = Done(reply.replace(failed_attempts=attempts))
-                    yield event
-                return
-            except LLMError as error:
-                error.failed_attempts = failures + error.failed_attempts
-                if error.code != "invalid_output" or not error.reply or len(rejected) == most:
-                    if rejected and error.reply:
-                        error.reply = _with_usage_of(rejected, error.reply)
-                    raise
-                rejected.append(error.reply)
-                failures = (*error.failed_attempts, FailedAttempt.of(error))
-                complaint = Message.user(f"{error}\nAnswer again with the whole corrected JSON.")
-                request = request.replace(
-                    messages=(*request.messages, error.reply.message, complaint),
-                    appended=request.appended + 2,
-                )
-            # The complaint quotes the model's output, which does not belong in logs.
-            self._host.record(
-                "repair",
-                f"Repair {len(rejected)} of output from {request.model}.",
-                model=request.model,
-                number=len(rejected),
-            )
-            yield Restart(failures[-1])
+
+class _Repairs(Tries):
+    amends = True
+
+    def __init__(self, host: Host, most: int) -> None:
+        self._host, self._most = host, most
+        self._rejected: list[Reply] = []
+        self._exchange: tuple[Message, ...] = ()
+
+    async def prepare(self, request: Request) -> Request:
+        return request.replace(
+            messages=(*request.messages, *self._exchange),
+            appended=request.appended + len(self._exchange),
+        )
+
+    async def recover(self, error: LLMError) -> bool:
+        if error.code != "invalid_output" or not error.reply or len(self._rejected) == self._most:
+            error.reply = error.reply and self.amend(error.reply)
+            return False
+        self._rejected.append(error.reply)
+        complaint = Message.user(f"{error}\nAnswer again with the whole corrected JSON.")
+        self._exchange += (error.reply.message, complaint)
+        # The complaint quotes the model's output, which does not belong in logs.
+        number = len(self._rejected)
+        message = f"Repair {number} of output from {error.model}."
+        self._host.record("repair", message, model=error.model, number=number)
+        return True
+
+    def amend(self, reply: Reply) -> Reply:
+        return _with_usage_of(self._rejected, reply) if self._rejected else reply
 
 
 def _with_usage_of(rejected: list[Reply], reply: Reply) -> Reply:

@@ -42,9 +42,11 @@ _PARAMS = {
 def of_model(model: str, generation: Generation) -> Attributes:
     """Where a call goes. These have few values, so metrics carry them too."""
     name, _, model_id = model.partition("/")
-    owner, route = generation.owners.get(name), generation.routes.get(name)
+    route = generation.routes.get(name)
     found: Attributes = {
-        "gen_ai.provider.name": owner.name.removeprefix("llm_") if owner else name,
+        "gen_ai.provider.name": generation.owner(name).plugin.removeprefix("llm_")
+        if route
+        else name,
         "gen_ai.request.model": model_id or model,
         "llmbay.route": name,
     }

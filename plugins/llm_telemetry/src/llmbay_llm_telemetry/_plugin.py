@@ -52,8 +52,8 @@ class Telemetry:
         call = partial(spans.call, self._host, settings.content)
         attempt = partial(spans.attempt, self._host)
         return [
-            Middleware("telemetry", call, outside=["router", "structured", "retry"]),
-            Middleware("telemetry_attempt", attempt, "attempt", inside=["fit", "cache", "limits"]),
+            Middleware("telemetry", call, phase="observe"),
+            Middleware("telemetry_attempt", attempt, phase="send"),
         ]
 
     @hookimpl

@@ -2,6 +2,6 @@
 
 from ._config import Config
 from ._plugin import SettingsFile
-from ._source import FILE_NAME, Save
+from ._source import FILE_NAME
 
-__all__ = ["FILE_NAME", "Config", "Save", "SettingsFile"]
+__all__ = ["FILE_NAME", "Config", "SettingsFile"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -12,9 +13,11 @@ from llmbay import (
     AsyncKernel,
     Host,
     Kernel,
+    Route,
     RouteSettings,
+    Section,
     SettingsError,
-    Source,
+    SettingsSource,
     default_home,
     field_key,
 )
@@ -29,12 +32,13 @@ from llmbay_files import (
     watched_at,
 )
 
-from ._endpoints import Destination, destination, fallbacks
+from ._endpoints import Destination, bound_origins, destination, lost_urls
 from ._fields import Field, find
 from ._masking import masked
 from ._schema import json_schema
-from ._source import FILE_NAME, as_source, faults_of
+from ._source import FILE_NAME, PRIORITY, Locate, locator
 
+_Data = dict[str, Any]
 _Edits = dict[tuple[str, ...], Any]
 _ABSENT: Any = object()
 
@@ -53,10 +57,17 @@ class Config:
     @cached_property
     def _host(self) -> Host:
         # One that does not read the file, because it has to start while the file is invalid.
-        self._kernel = self._kernel or AsyncKernel(
-            home=self.path.parent, disable=["settings_file", "credentials_local"]
-        )
+        self._kernel = self._kernel or AsyncKernel(home=self.path.parent, disable=["settings_file"])
         return self._kernel.host
+
+    @cached_property
+    def _source(self) -> SettingsSource:
+        assert self._host.generation  # a preview needs the plugins to have started
+        return self._host.source(FILE_NAME, PRIORITY)
+
+    @property
+    def _sections(self) -> list[Section]:
+        return self._host.generation.sections
 
     def get(self, field: Field = (), default: Any = None, *, mask: bool = False) -> Any:
         """What the file says of a field, or all that it says. Defaults are not filled in.
@@ -64,10 +75,10 @@ class Config:
         With `mask`, `***` stands for what may be a secret.
         """
         document = self._parse(read_text(self.path))
-        path = find(field, document.data, self._host.sections).path if field else ()
+        path = find(field, document.data, self._sections).path if field else ()
         wanted = {name: v for name, v in document.data.items() if path[:1] in ((), (name,))}
         # What is invalid is not shown: it may be a key that was pasted in.
-        if faults := self._faults(as_source(self.path, Document(wanted, document.lines))):
+        if faults := self._faults(wanted, locator(self.path, document)):
             raise SettingsError("; ".join(faults.values()))
         value = _at(masked(wanted) if mask else wanted, path)
         return default if value is _ABSENT else value
@@ -75,10 +86,10 @@ class Config:
     def faults(self) -> list[str]:
         """What a kernel would refuse in the file as it is now."""
         document = self._parse(read_text(self.path))
-        return list(self._faults(as_source(self.path, document)).values())
+        return list(self._faults(document.data, locator(self.path, document)).values())
 
     def schema(self) -> dict[str, Any]:
-        return json_schema(self._host.sections)
+        return json_schema(self._sections)
 
     def set(self, field: Field, value: Any) -> Sequence[str]:
         return self.update({field: value})
@@ -100,17 +111,18 @@ class Config:
             data = self._parse(text).data
             edits: _Edits = {}
             for field, given in values.items():
-                place, value = find(field, edited(data, edits), self._host.sections), _plain(given)
+                place, value = find(field, edited(data, edits), self._sections), _plain(given)
                 if place.unknown:
                     # Beneath an unknown heading the kernel would only warn, and ignore the value.
                     self._check_alone(place.unknown, "")
                 edits |= dict.fromkeys(place.twins, REMOVE) | {place.path: value}
             if must_go_live:
-                faults = self._faults(Source(FILE_NAME, edited(data, edits)))
+                faults = self._faults(edited(data, edits))
                 touched = {field_key(FILE_NAME), *(field_key(path[0]) for path in edits)}
                 if held_back := [why for name, why in faults.items() if field_key(name) in touched]:
                     raise self._refusal("; ".join(held_back))
             changed, notes[:] = self._apply(text, data, edits)
+            self._refuse_half_a_move(data, edited(data, edits))
             before_saving(text)
             return changed
 
@@ -127,7 +139,7 @@ class Config:
             absent = []
             for field in fields:
                 left = edited(data, edits)
-                place = find(field, left, self._host.sections)
+                place = find(field, left, self._sections)
                 if _at(left, place.path) is _ABSENT:
                     absent.append(f"{'.'.join(place.path)} is not in the settings file.")
                 else:
@@ -141,14 +153,15 @@ class Config:
 
     def route(self, name: str) -> tuple[str, ...] | None:
         """The heading under which a route's fields go, or None if there is no such route."""
-        data, sections = self._parse(read_text(self.path)).data, self._host.sections
-        owner = self._host.generation.owners.get(name)
+        data, sections = self._parse(read_text(self.path)).data, self._sections
+        generation = self._host.generation
+        owner = generation.owner(name).section if name in generation.routes else None
         for section in sections:
             further = section.name, "routes", name
             if section.name == name and issubclass(section.model, RouteSettings):
                 return (name,)
             in_file = _at(data, find(further, data, sections).path) is not _ABSENT
-            if in_file or (owner and owner.section is section):
+            if in_file or owner == section.name:
                 return further
         return None
 
@@ -166,21 +179,57 @@ class Config:
 
     def _apply(self, text: str, data: dict[str, Any], edits: _Edits) -> tuple[str, list[str]]:
         """The new text, and notes. Earlier faults are no obstacle, or none could be mended."""
-        if after := self._faults(Source(FILE_NAME, edited(data, edits))):
-            before = self._faults(Source(FILE_NAME, data))
+        defaults, notes = self._default_urls(data, edited(data, edits))
+        edits = {path: value for path, value in edits.items() if path not in defaults} | defaults
+        if after := self._faults(edited(data, edits), after=data):
+            before = self._faults(data)
             added = [fault for name, fault in after.items() if name not in before]
             if added and FILE_NAME not in before:
                 raise self._refusal("; ".join(added))
             for path, value in edits.items():  # an earlier fault may be hiding a new one
                 if value is not REMOVE:
                     self._check_alone(path, value)
-        notes = [*fallbacks(data, edited(data, edits), self._host.sections, self.path)]
         return edit_yaml(text, self.path, edits), notes
+
+    def _default_urls(self, before: _Data, after: _Data) -> tuple[_Edits, list[str]]:
+        """A running program lets no route fall back, so a URL that is unset becomes the default."""
+        edits: _Edits = {}
+        notes = []
+        for heading, field in lost_urls(before, after, self._sections):
+            route = self._routes(after).get(heading[-1]) or self._routes({}).get(heading[-1])
+            if not (route and route.base_url and route.default_url in (None, route.base_url)):
+                continue
+            edits[find((*heading, "base_url"), before, self._sections).path] = route.base_url
+            old, new = destination(before, heading), destination(after, heading)
+            if route.origin == old.origin:
+                continue
+            keyed = route.at(route.base_url, new.key_name)
+            unbound = new.key_name and not bound_origins(self._host, keyed)
+            place = ".".join(heading)
+            if staying := [*([f"{place}.api_key_env"] if unbound else []), *new.header_fields]:
+                raise self._refusal(
+                    f"Without its base_url, route {route.name!r} would go to {route.origin}, and "
+                    f"{' and '.join(staying)} with it. Give it a base_url, or remove them in one "
+                    f"step: `llmbay config unset {place}.{field} {' '.join(staying)}`."
+                )
+            notes.append(f"Route {route.name!r} now goes to {route.base_url}.")
+        return edits, notes
+
+    def _refuse_half_a_move(self, before: _Data, after: _Data) -> None:
+        earlier = self._routes(before)
+        for name, route in self._routes(after).items():
+            if name in earlier and earlier[name].origin != route.origin:
+                origins = bound_origins(self._host, route) or ()
+                if earlier[name].origin in origins and route.origin not in origins:
+                    raise self._refusal(
+                        f"Route {name!r} would lose its key: {route.api_key_env} is only for "
+                        f"{', '.join(origins)}. Move them as one step, with `llmbay routes set "
+                        f"{name} --base-url {route.base_url}` and a new key, or --keep-key."
+                    )
 
     def _check_alone(self, path: tuple[str, ...], value: Any) -> None:
         """Alone, a field lacks its neighbours, so only a fault that is blamed on it counts."""
-        source = Source(FILE_NAME, edited({}, {path: value}), _blame(len(path)))
-        for fault in self._faults(source).values():
+        for fault in self._faults(edited({}, {path: value}), _blame(len(path))).values():
             if fault.startswith(f"{FILE_NAME}: "):
                 raise self._refusal(fault)
 
@@ -188,14 +237,25 @@ class Config:
         fault = fault.removeprefix("settings: ").removeprefix(f"{FILE_NAME}: ")
         return SettingsError(f"{self.path} was not changed. {fault}")
 
-    def _faults(self, source: Source) -> dict[str, str]:
-        return faults_of(self._host, source)
+    def _faults(
+        self, data: _Data, locate: Locate | None = None, after: _Data | None = None
+    ) -> Mapping[str, str]:
+        """By section, or under the file's name if all of it would be refused."""
+        try:
+            return self._source.preview(data, locate, after).refused
+        except SettingsError as error:
+            return {FILE_NAME: str(error)}
+
+    def _routes(self, data: _Data) -> Mapping[str, Route]:
+        with contextlib.suppress(SettingsError):
+            return self._source.preview(data).routes
+        return {}
 
     def _parse(self, text: str) -> Document:
         return parse_yaml(text, self.path) or Document({}, {})
 
 
-def _blame(depth: int) -> Callable[[tuple[str | int, ...]], str | None]:
+def _blame(depth: int) -> Locate:
     return lambda path: FILE_NAME if len(path) >= depth else None
 
 

@@ -1,24 +1,18 @@
-"""Keep a change of endpoint from taking along what was meant for the old one."""
+"""Keep an edit of the file from parting an endpoint and what was meant for it."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmbay import (
-    Kernel,
-    LLMError,
-    Route,
-    RouteSettings,
-    Section,
-    SettingsError,
-    field_key,
-    hookimpl,
-)
+from llmbay import Host, Route, RouteSettings, Section, field_key, start_thread
 
 from ._fields import find
+
+Heading = tuple[str, ...]
+"""SECTION, or SECTION.routes.NAME."""
 
 
 class Destination(NamedTuple):
@@ -30,10 +24,8 @@ class Destination(NamedTuple):
     """Each `extra_headers` that has something in it, the route's or a model's."""
 
 
-def destination(data: Mapping[str, Any], heading: tuple[str, ...]) -> Destination:
-    fields: Any = data
-    for depth, name in enumerate(heading):  # SECTION, or SECTION.routes.NAME
-        fields = _field(fields, name) if depth < 2 else _mapping(fields).get(name)
+def destination(data: Mapping[str, Any], heading: Heading) -> Destination:
+    fields = _fields_under(data, heading)
     holders = {heading: fields}
     holders |= {(*heading, "models", m): v for m, v in _mapping(_field(fields, "models")).items()}
     headers = [at for at, holder in holders.items() if _field(holder, "extra_headers")]
@@ -45,59 +37,30 @@ def destination(data: Mapping[str, Any], heading: tuple[str, ...]) -> Destinatio
     )
 
 
-def fallbacks(
-    before: Mapping[str, Any], after: Mapping[str, Any], sections: Sequence[Section], path: Path
-) -> Iterator[str]:
-    """A note for each route that a change sends to its default endpoint, unless that is unsafe."""
+def lost_urls(
+    before: Mapping[str, Any], after: Mapping[str, Any], sections: Sequence[Section]
+) -> Iterator[tuple[Heading, str]]:
+    """Each route whose URL an edit takes away, with the field as it was spelt."""
     for name in (s.name for s in sections if issubclass(s.model, RouteSettings)):
-        if _url_field(after, name, sections) or not (lost := _url_field(before, name, sections)):
-            continue
-        old, new = destination(before, (name,)), destination(after, (name,))
-        default, is_bound = _without_the_file(path.parent, name, new.key_name, old.origin)
-        if default and default == old.origin:
-            continue
-        where = default or "its default endpoint"
-        unbound = [f"{name}.api_key_env"] if new.key_name and not is_bound else []
-        if staying := [*unbound, *new.header_fields]:
-            raise SettingsError(
-                f"{path} was not changed. Without its base_url, route {name!r} would go to "
-                f"{where}, and {' and '.join(staying)} with it. Give it a base_url, or remove them "
-                f"in one step: `llmbay config unset {name}.{lost} {' '.join(staying)}`."
-            )
-        yield f"Route {name!r} now goes to {where}."
+        further = _mapping(_field(_field(after, name), "routes"))
+        for heading in [(name,), *((name, "routes", route) for route in further)]:
+            lost = _url_field(before, heading, sections)
+            if lost and not _url_field(after, heading, sections):
+                yield heading, lost
 
 
-def _without_the_file(
-    home: Path, route: str, key_name: str | None, origin: str | None
-) -> tuple[str | None, bool]:
-    """The route's default origin, and whether the key is given to `origin` but not to just any."""
-
-    class Askers:
-        @hookimpl
-        def llmbay_routes(self) -> Iterator[Route]:
-            for name, url in (("asker.there", origin), ("asker.anywhere", None)):
-                yield Route(name, RouteSettings.model_construct(base_url=url, api_key_env=key_name))
-
-        @hookimpl
-        def llmbay_stream(self) -> None:
-            """They only ask for keys."""
-
-    def gets_the_key(asker: str) -> bool:
-        with contextlib.suppress(LLMError):
-            return bool(kernel.run(kernel.host.key(routes[asker])))
-        return False
-
-    with Kernel(plugins=[Askers], home=home, disable=["settings_file"]) as kernel:
-        routes = kernel.host.generation.routes
-        default = routes[route].origin if route in routes else None
-        return default, gets_the_key("asker.there") and not gets_the_key("asker.anywhere")
+def bound_origins(host: Host, route: Route) -> tuple[str, ...] | None:
+    """On a thread of its own, because the caller's may be running an event loop."""
+    return start_thread(lambda: asyncio.run(host.key_origins(route)), "llmbay-keys").result()
 
 
-def _url_field(data: Mapping[str, Any], section: str, sections: Sequence[Section]) -> str | None:
+def _url_field(
+    data: Mapping[str, Any], heading: Heading, sections: Sequence[Section]
+) -> str | None:
     """`base_url` as it is spelt, or misspelt: removing that slip would let the rest go live."""
-    for name, value in _mapping(_field(data, section)).items():
+    for name, value in _fields_under(data, heading).items():
         if field_key(name) == field_key("base_url") or (
-            name and _origin(value) and find((section, name), data, sections).unknown
+            name and _origin(value) and find((*heading, name), data, sections).unknown
         ):
             return name
     return None
@@ -107,6 +70,12 @@ def _origin(url: object) -> str | None:
     with contextlib.suppress(ValueError):
         return Route("any", RouteSettings(base_url=str(url))).origin
     return None
+
+
+def _fields_under(data: Mapping[str, Any], heading: Heading) -> Mapping[str, Any]:
+    for depth, name in enumerate(heading):  # only a route's name is taken exactly as written
+        data = _mapping(_field(data, name) if depth < 2 else data.get(name))
+    return data
 
 
 def _mapping(value: Any) -> Mapping[str, Any]:

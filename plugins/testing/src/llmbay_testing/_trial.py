@@ -20,7 +20,6 @@ from llmbay import (
     Next,
     Reply,
     Request,
-    Source,
     hookimpl,
 )
 
@@ -103,7 +102,7 @@ class Trial:
 
     def point_at(self, url: str) -> None:
         assert self.backend.settings_for
-        self.kernel.host.publish(Source("conformance", self.backend.settings_for(url)))
+        self.kernel.host.source("conformance", priority=1).publish(self.backend.settings_for(url))
 
     def play(self, answer: Answer) -> None:
         if (encode := self.backend.encode) and isinstance(self.script, ScriptedServer):

@@ -44,7 +44,8 @@ def count(
     the model's server has reported so far. For a task it is the highest among its models.
     """
     host = kernel if isinstance(kernel, Host) else kernel.host
-    request = Request.build(messages, host.generation.model or _NO_MODEL, **options)
+    options["model"] = options.get("model") or host.generation.model or _NO_MODEL
+    request = Request.build(host, messages, **options)
     models = _models(host, request.model)
     return _highest([_count(host, request.replace(model=model), tokenizer) for model in models])
 
@@ -124,7 +125,7 @@ async def afit(
 
 
 def _cutter(host: Host, messages: Input, fitting: Fitting, options: Options) -> Cutter:
-    request = Request.build(messages, host.generation.model, **options)
+    request = Request.build(host, messages, **options)
     paired(request.messages)
     meter, cutters = _meter(host), []
     requests = [request.replace(model=model) for model in _models(host, request.model)]

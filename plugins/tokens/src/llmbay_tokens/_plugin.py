@@ -28,7 +28,7 @@ from ._counting.counter import Counter, estimate
 from ._fitting.budget import Fitting, fitting_for
 from ._fitting.fitted import Cutter, Fitted
 from ._meter import Meter, tokenizer_of
-from ._settings import SECTION, TokenSettings
+from ._settings import SECTION
 
 _WORST_UNDERCOUNT = 3  # A request this many times below its budget needs no vocabulary.
 
@@ -43,14 +43,14 @@ class Tokens:
         self._host, self.meter = host, Meter(host)
 
     @hookimpl
-    def llmbay_middleware(self, settings: TokenSettings) -> list[Middleware]:
+    def llmbay_middleware(self) -> list[Middleware]:
         def run(request: Request, call_next: Next) -> AsyncIterator[Event]:
-            fitting = fitting_for(settings, request.context)
+            fitting = fitting_for(self._host, request.context)
             if fitting is None and request.model not in self.meter.tracked:
                 return call_next(request)
             return _Attempt(self._host, self.meter, request, call_next).run(fitting)
 
-        return [Middleware("fit", run, "attempt", outside=["cache", "limits", "telemetry_attempt"])]
+        return [Middleware("fit", run, phase="fit")]
 
 
 class _Attempt:
@@ -104,7 +104,8 @@ class _Attempt:
         request = asked.replace(
             messages=(prompt,), tools=(), output=None, params=params, appended=0
         )
-        (reply,) = [event.reply async for event in self._call_next(request) if type(event) is Done]
+        (done,) = [event async for event in self._call_next(request) if type(event) is Done]
+        reply: Reply = done.reply
         if reply.usage and not reply.cached:
             self._spent_on_summaries.append(reply.usage)
         return reply

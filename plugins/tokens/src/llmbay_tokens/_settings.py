@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, StringConstraints
 
-from llmbay import Section, Settings
+from llmbay import ANSWER_NEUTRAL, Section, Settings
 
 
 class TokenSettings(Settings):
@@ -28,4 +28,5 @@ class Price(Settings):
 
 
 TokenizerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-SECTION = Section("tokens", TokenSettings, model_keys={"tokenizer": TokenizerName, "price": Price})
+_MODEL_KEYS = {"tokenizer": TokenizerName, "price": Annotated[Price, ANSWER_NEUTRAL]}
+SECTION = Section("tokens", TokenSettings, model_keys=_MODEL_KEYS)

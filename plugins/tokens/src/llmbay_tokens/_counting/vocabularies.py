@@ -6,9 +6,11 @@ import importlib.util
 import re
 import threading
 import time
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 
-from llmbay import LLMError
+from llmbay import LLMError, start_thread
 
 from .counter import Vocabulary
 from .hugging_face import HuggingFace, download
@@ -22,26 +24,10 @@ class Unavailable(Exception):
     """The vocabulary cannot be had just now, through no fault of the settings."""
 
 
-class _Loading(threading.Thread):
-    def __init__(self, name: str) -> None:
-        super().__init__(name=name, daemon=True)
-        self.began = time.monotonic()
-        self.outcome: Vocabulary | Exception | None = None
-
-    def run(self) -> None:
-        try:
-            if ENCODING_NAME.fullmatch(self.name):
-                self.outcome = Tiktoken(self.name)
-            else:
-                self.outcome = HuggingFace(self.name, download(self.name))
-        except Exception as error:
-            self.outcome = error
-
-
 class Vocabularies:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._loading: dict[str, _Loading] = {}
+        self._loading: dict[str, tuple[float, Future[Vocabulary]]] = {}
         self._ready: dict[str, Vocabulary] = {}
 
     def loaded(self, name: str) -> Vocabulary | None:
@@ -64,24 +50,23 @@ class Vocabularies:
 
     def _fetch(self, name: str, timeout: float) -> Vocabulary:
         with self._lock:
-            loading = self._loading.get(name)
-            if loading is None or (
-                isinstance(loading.outcome, Exception)
-                and time.monotonic() > loading.began + _RETRY_AFTER
-            ):
-                loading = self._loading[name] = _Loading(name)
-                loading.start()
+            now, (began, loading) = time.monotonic(), self._loading.get(name, (0, None))
+            failed = loading and loading.done() and loading.exception()
+            if loading is None or (failed and now > began + _RETRY_AFTER):
+                began, loading = now, start_thread(partial(_download, name), name)
+                self._loading[name] = began, loading
         # The timeout runs from the start of the download, so a dead network delays only once.
-        loading.join(max(0, loading.began + timeout - time.monotonic()))
-        match loading.outcome:
-            case Vocabulary() as vocabulary:
-                return vocabulary
-            case None:
-                raise Unavailable(f"{name} has not arrived within {timeout:g} s")
-            case LookupError() as error if ENCODING_NAME.fullmatch(name):
-                raise _unusable(name, error)
-            case error:
-                raise Unavailable(f"{name} could not be fetched ({type(error).__name__})")
+        if not wait([loading], max(0, began + timeout - now)).done:
+            raise Unavailable(f"{name} has not arrived within {timeout:g} s")
+        if (error := loading.exception()) is None:
+            return loading.result()
+        if isinstance(error, LookupError) and ENCODING_NAME.fullmatch(name):
+            raise _unusable(name, error)
+        raise Unavailable(f"{name} could not be fetched ({type(error).__name__})")
+
+
+def _download(name: str) -> Vocabulary:
+    return Tiktoken(name) if ENCODING_NAME.fullmatch(name) else HuggingFace(name, download(name))
 
 
 def _read(name: str) -> Vocabulary:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from llmbay import LLMError, Request, Route
+from llmbay import Host, LLMError, Request, Route
 
 from .._settings import TokenSettings
 
@@ -37,8 +37,9 @@ class Unfitted:
     """Pass one in `context=[...]` to exempt that call from the setting `tokens.fit`."""
 
 
-def fitting_for(settings: TokenSettings | None, context: Mapping[type, Any]) -> Fitting | None:
-    """How a call with this context is fitted under this `tokens` section, if it is."""
+def fitting_for(host: Host, context: Mapping[type, Any]) -> Fitting | None:
+    """How a call with this context is fitted under the live settings, if it is."""
+    settings: TokenSettings | None = host.generation.section("tokens")
     if settings is None:
         return None
     asked: Fitting | None = context.get(Fitting)

@@ -1,0 +1,109 @@
+"""Wait for async work, or read an async generator, from code that blocks."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import queue
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, Generic, NoReturn, Self, TypeVar
+
+from .jobs import END, GLANCE, Errand, Job
+from .loops import Loops
+
+T = TypeVar("T")
+_READ_AHEAD = 256  # items; bounds memory when a burst meets a slow reader
+_STALLED_AFTER = 10  # glances in which no loop has taken up the job
+# Seconds to wait for a cancelled job's clean-up. The garbage collector and signal handlers run at
+# any moment, perhaps while their thread holds a lock that the clean-up needs.
+_PATIENCE_ON_CLOSE, _PATIENCE_ON_DROP = 10.0, 1.0
+
+
+class BlockingIterator(Generic[T]):
+    """Work that starts at the first `next`. Closing, dropping or interrupting this cancels it."""
+
+    def __init__(self, work: Callable[[Job], Awaitable[Any]], loops: Loops, owner: object) -> None:
+        """`owner` is kept alive, since a kernel that nobody refers to closes itself."""
+        self._unstarted = [(work, contextvars.copy_context())]
+        self._loops, self._owner = loops, owner
+        self._job: Job | None = None
+        self._closed = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        try:
+            job, glances = self._job or self._start(), 0
+            while job and not self._closed:
+                try:
+                    item = job.mail.get(True, GLANCE)
+                except queue.Empty:
+                    self._look_after(job, glances := glances + 1)
+                    continue
+                if type(item) is not Errand:
+                    return item  # type: ignore[no-any-return]  # a cast would cost a call
+                if item is END:
+                    self._end(job)
+                item.run()
+        except BaseException:
+            self.close()
+            raise
+        raise StopIteration
+
+    def result(self) -> Any:
+        """What the work returned."""
+        for _ in self:
+            pass
+        assert self._job
+        result, self._job.result = self._job.result, None
+        return result
+
+    def close(self) -> None:
+        """Any thread, or a signal handler, may call this."""
+        self._cancel(_PATIENCE_ON_CLOSE)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_closed") and not sys.is_finalizing():
+            self._cancel(_PATIENCE_ON_DROP)
+
+    def _start(self) -> Job | None:
+        if self._unstarted:
+            self._job = Job(*self._unstarted.pop())
+            self._loops.start(self._job)
+        return self._job
+
+    def _look_after(self, job: Job, glances: int) -> None:
+        if job not in self._loops.jobs and not job.ended:
+            raise RuntimeError("This was begun before a fork, and belongs to the parent process.")
+        if job.loop is None and glances % _STALLED_AFTER == 0:
+            self._loops.offer_further(job)
+
+    def _end(self, job: Job) -> NoReturn:
+        error, job.error = job.error, None
+        try:
+            raise error or StopIteration
+        finally:
+            del error  # or it would keep itself, and the caller's frames, alive
+
+    def _cancel(self, patience: float) -> None:
+        self._closed = True
+        self._unstarted.clear()
+        if (job := self._job) in self._loops.jobs and job:
+            job.cancel()
+            if asyncio._get_running_loop() not in job.offered_to:
+                job.wait_for_end(patience)
+
+
+async def send_all(
+    source: AsyncGenerator[T, None], read_past: Callable[[T], bool], job: Job
+) -> None:
+    """Mail each item. After one that is not to be read past, wait until the next is asked for."""
+    put, waiting = job.mail.put, job.mail.qsize
+    async with contextlib.aclosing(source):
+        async for item in source:
+            put(item)
+            if not read_past(item) or waiting() >= _READ_AHEAD:
+                await job.ask_caller(lambda: None)

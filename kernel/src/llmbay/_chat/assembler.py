@@ -1,0 +1,179 @@
+"""Turn one attempt's events into a Reply.
+
+Tool arguments stay unparsed until the provider says it has finished, so a dropped connection
+never produces a runnable call. Whether to try again is for middleware to decide.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+
+from msgspec.structs import replace
+
+from .._core.errors import LLMError
+from .._core.operations import Assembler
+from .._core.results import Event, Spent
+from .._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
+from .blocks import Block, Opaque, Reasoning, Text
+from .events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from .messages import Message
+from .reply import FinishReason, Reply
+from .request import Request
+
+MAX_ARGUMENTS = 32 * 2**20  # characters in one call
+MAX_REPLY = 64 * 2**20  # characters in one reply
+MAX_BLOCKS = 10_000
+
+
+class _Draft:
+    __slots__ = ("held", "id", "kind", "name", "state", "text")
+
+    def __init__(self, kind: str) -> None:
+        self.kind, self.text = kind, io.StringIO()
+        self.id = self.name = self.held = ""
+        self.state: ProviderState | None = None
+
+    def mend(self, text: str) -> str:
+        """Half of a surrogate pair waits here for the next delta to bring the other."""
+        text, self.held = self.held + text, ""
+        if "\ud800" <= text[-1] <= "\udbff":
+            text, self.held = text[:-1], text[-1]
+        return valid_unicode(text)
+
+
+class ReplyAssembler(Assembler):
+    __slots__ = ("_drafts", "_open", "_room", "finish")
+    request: Request
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._drafts: list[_Draft] = []
+        self._open: dict[str | int, _Draft] = {}
+        self._room = MAX_REPLY
+        self.finish: Finish | None = None
+
+    def add(self, event: Event) -> Event | None:
+        if self.finish:
+            raise LLMError("The backend went on after its Finish event.", code="bad_response")
+        if type(event) is TextDelta or type(event) is ReasoningDelta:
+            if not (text := event.text):
+                return None
+            kind = "text" if type(event) is TextDelta else "reasoning"
+            draft = self._open.get(kind) or self._begin(kind, kind)
+            if draft.held or not text.isascii():
+                text = draft.mend(text)
+                event = type(event)(text)
+            self._room -= draft.text.write(text)
+            if self._room < 0:
+                raise _too_large(f"reply is over {MAX_REPLY:,} characters")
+            return event if text else None
+        if type(event) is ToolCallDelta:
+            self._add_to_call(event)
+        elif type(event) is BlockEnd:
+            draft = self._open.get(event.kind) or self._begin(event.kind, event.kind)
+            del self._open[event.kind]
+            self._attach(draft, event.state)
+            return None
+        elif type(event) is Finish:
+            self.finish = event
+            return None
+        return event
+
+    def _begin(self, kind: str, key: str | int) -> _Draft:
+        if len(self._drafts) == MAX_BLOCKS:
+            raise _too_large(f"reply has over {MAX_BLOCKS:,} blocks")
+        draft = self._open[key] = _Draft(kind)
+        self._drafts.append(draft)
+        return draft
+
+    def _add_to_call(self, delta: ToolCallDelta) -> None:
+        if (draft := self._open.get(delta.index)) is None:
+            draft = self._begin("call", delta.index)
+        draft.id, draft.name = delta.id or draft.id, delta.name or draft.name
+        self._room -= draft.text.write(delta.fragment)
+        if draft.text.tell() > MAX_ARGUMENTS:
+            raise _too_large(f"tool call's arguments are over {MAX_ARGUMENTS:,} characters")
+        self._attach(draft, delta.state)
+
+    def _attach(self, draft: _Draft, state: ProviderState | None) -> None:
+        if state:
+            draft.state = state
+            self._room -= len(state.data)
+        if self._room < 0:
+            raise _too_large(f"reply is over {MAX_REPLY:,} characters")
+
+    def spent(self) -> Spent | None:
+        finish = self.finish
+        return Spent(self.request.model, finish.usage, finish.served_model) if finish else None
+
+    def result(self) -> Reply:
+        request, finish = self.request, self.finish
+        if finish is None:
+            if not self._drafts:
+                raise LLMError("The stream ended before any answer came.", code="empty_response")
+            raise LLMError("The stream ended before the answer was finished.", code="truncated")
+        reason = self._reason(finish)
+        blocks = tuple(self._blocks(whole=reason in ("stop", "tool_calls")))
+        message = Message("assistant", blocks, request.model)
+        if reason == "stop" and not message.text:
+            raise LLMError("The model finished without an answer.", code="empty_response")
+        reply = Reply(
+            message,
+            reason,
+            model=request.model,
+            usage=finish.usage,
+            params=request.params.shown(),
+            served_model=finish.served_model,
+            raw_finish_reason=finish.raw_reason,
+            request_id=finish.request_id,
+        )
+        return reply.with_output(request.output)
+
+    def _reason(self, finish: Finish) -> FinishReason:
+        if finish.reason not in ("stop", "tool_calls"):
+            return finish.reason
+        # Some servers report a clean end for a reply that they cut at the limit.
+        if finish.usage and finish.usage.output_tokens == self.request.params.max_tokens:
+            return "length"
+        if any(draft.kind == "call" for draft in self._drafts):
+            return "tool_calls"
+        if finish.reason == "tool_calls":
+            raise LLMError("The server announced a tool call and sent none.", code="truncated")
+        return "stop"
+
+    def _blocks(self, whole: bool) -> list[Block]:
+        blocks: list[Block] = []
+        ids: set[str] = set()
+        for draft in self._drafts:
+            text = draft.text.getvalue() + draft.held
+            if draft.kind == "call":
+                call_id = draft.id if draft.id and draft.id not in ids else _new_call_id()
+                ids.add(call_id)
+                raw = text if text.strip() else "{}"
+                call = ToolCall(call_id, valid_unicode(draft.name), raw, state=draft.state)
+                blocks.append(self._checked(call, whole))
+            elif draft.kind == "opaque" and draft.state:
+                blocks.append(Opaque(draft.state))
+            elif text or draft.state:
+                blocks.append((Text if draft.kind == "text" else Reasoning)(text, draft.state))
+        return blocks
+
+    def _checked(self, call: ToolCall, whole: bool) -> ToolCall:
+        if not whole:
+            message = "The reply was cut off, so this call may be incomplete and was not run."
+            return replace(call, error=Problem("incomplete", message))
+        for tool in self.request.tools:
+            if tool.name == call.name:
+                return tool.check(call)
+        names = ", ".join(tool.name for tool in self.request.tools) or "none"
+        message = f"There is no tool named {call.name[:100]!r}. The tools are: {names}."
+        return replace(call, error=Problem("unknown_tool", message))
+
+
+def _new_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
+
+
+def _too_large(fault: str) -> LLMError:
+    return LLMError(f"The {fault}. Ask for less, or set max_tokens.", code="too_large")

@@ -1,0 +1,45 @@
+"""What a chat backend yields: deltas and `BlockEnd`s, then one `Finish`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .._core.results import Delta, Event, Usage
+from .._tools.calls import ProviderState
+from .reply import FinishReason
+
+
+class TextDelta(Delta, frozen=True, gc=False):
+    text: str
+
+
+class ReasoningDelta(Delta, frozen=True, gc=False):
+    text: str
+
+
+class ToolCallDelta(Delta, frozen=True, gc=False):
+    """Unchecked progress of a call, for display. The call itself is on the reply."""
+
+    index: int
+    """Tells the calls of one reply apart."""
+    fragment: str = ""
+    id: str | None = None
+    name: str | None = None
+    state: ProviderState | None = None
+
+
+class BlockEnd(Event, frozen=True):
+    """Closes the open block of this kind, or makes an empty one, and attaches `state`."""
+
+    kind: Literal["text", "reasoning", "opaque"]
+    state: ProviderState | None = None
+
+
+class Finish(Event, frozen=True):
+    """The backend's word that the answer is whole. Without it the attempt is `truncated`."""
+
+    reason: FinishReason = "stop"
+    usage: Usage | None = None
+    raw_reason: str | None = None
+    served_model: str | None = None
+    request_id: str | None = None

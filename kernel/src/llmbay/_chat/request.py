@@ -1,0 +1,104 @@
+"""A chat request, and how it is made from the caller's arguments."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, TypedDict, Unpack
+
+import pydantic
+
+from .._core.errors import LLMError
+from .._core.host import Host
+from .._core.operations import BaseRequest
+from .._core.params import NO_PARAMS, Params
+from .._core.settings import faults
+from .._tools.convert import ToolLike, to_tools
+from .._tools.output import Output, Outputs
+from .._tools.tool import Tool
+from .convert import Input, to_messages
+from .messages import Message
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `complete` and `stream`."""
+
+    model: str | None
+    system: str | None
+    tools: Iterable[ToolLike] | None
+    output: Any
+    context: Iterable[object]
+    timeout: float | None
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop: str | Sequence[str] | None
+    seed: int | None
+    reasoning_effort: str | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    extra_body: Mapping[str, Any] | None
+    extra_headers: Mapping[str, str] | None
+
+
+class Request(BaseRequest, frozen=True):
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    params: Params = NO_PARAMS
+    """What the caller asked for; at the attempt stage, with the defaults filled in."""
+    output: Output | None = None
+    appended: int = 0
+    """How many of the last messages middleware has added to the caller's latest turn."""
+
+    @classmethod
+    def build(cls, host: Host, given: Input, /, **options: Unpack[Options]) -> Self:
+        """Convert and check a caller's arguments."""
+        messages = to_messages(given, host)
+        if not messages:
+            raise LLMError("There is nothing to send. Pass a prompt.", code="invalid_request")
+        if system := options.pop("system", None):
+            if not isinstance(system, str):
+                raise LLMError("system= takes one string. Join its parts.", code="invalid_request")
+            messages.insert(0, Message.system(system))
+        model = options.pop("model", None) or host.generation.model
+        if not model:
+            raise LLMError(
+                'No model was named. Pass model="route/model-id", or set `model` in the settings.',
+                code="no_route",
+            )
+        tools = to_tools(wanted, host) if (wanted := options.pop("tools", None)) else ()
+        if (output := options.pop("output", None)) is not None:
+            output = host.per_kernel(Outputs).convert(output)
+        deadline = _deadline(options.pop("timeout", None))
+        context = {
+            kind: item for item in options.pop("context", ()) for kind in type(item).__mro__[:-1]
+        }
+        params = _params(options)
+        return cls(
+            tuple(messages), tools, params, output, model=model, context=context, deadline=deadline
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make = partial(Request, model=self.model, restartable=self.restartable)
+        return make, (self.messages, self.tools, self.params, self.output)
+
+
+def _deadline(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout > 0:
+        raise LLMError("timeout= takes a number of seconds above 0, or None.", "invalid_request")
+    return time.monotonic() + timeout
+
+
+def _params(given: Mapping[str, Any]) -> Params:
+    try:
+        return Params.model_validate(given) if given else NO_PARAMS
+    except pydantic.ValidationError as error:
+        path, message = faults(error)[0]
+        raise LLMError(
+            f"Parameter {'.'.join(map(str, path))}: {message.rstrip('.')} "
+            "(a provider's own parameters go in extra_body).",
+            code="invalid_request",
+        ) from None

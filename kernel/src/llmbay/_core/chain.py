@@ -1,0 +1,240 @@
+"""One call, start to end: call middleware, endpoint, attempt middleware, credential, backend."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from .call import Call
+from .credentials import Credential
+from .errors import LLMError, RouteMoved
+from .generation import Generation
+from .host import Destination, Host
+from .middleware import Next
+from .operations import BaseRequest, Operation
+from .relay import Relay
+from .results import Delta, Done, Event, FailedAttempt, Spent
+from .routes import Route
+
+# A call that retries for hours must not grow.
+_MOST_OPEN_GENERATORS = 64
+_MOST_LISTED_FAILURES = 100
+_NO_DONE = "A middleware ended the call without passing Done on."
+
+
+class Chain:
+    """Remembers every generator it opens, since closing one does not close those inside it."""
+
+    __slots__ = ("_failed", "_host", "_last_error", "_model", "_opened", "_operation", "_spent")
+
+    def __init__(self, host: Host, operation: Operation) -> None:
+        self._host, self._operation = host, operation
+        self._opened: list[AsyncIterator[Event]] = []
+        self._spent: list[Spent] = []
+        self._failed: list[FailedAttempt] = []
+        self._model: str | None = None
+        self._last_error: LLMError | None = None
+
+    async def perform(self, request: BaseRequest) -> Any:
+        """The whole result, for a caller who does not want the events."""
+        done = None
+        try:
+            async for event in self.run(request):
+                if type(event) is Done:
+                    done = event
+            return self.result(done)
+        except LLMError as error:
+            self.account_for(error)
+            raise
+        finally:
+            await self.aclose()
+
+    def run(self, request: BaseRequest) -> AsyncIterator[Event]:
+        events = self._link(self._host.generation, "call", partial(Relay, self._pin))(request)
+        if request.deadline is not None:
+            self._opened.insert(0, events := _until(request.deadline, events))
+        return events
+
+    def result(self, done: Done | None) -> Any:
+        if done is None:
+            raise LLMError(_NO_DONE, code="truncated")
+        return done.reply.replace(spent=tuple(self._spent))
+
+    def account_for(self, error: LLMError) -> None:
+        """Add what the call has been through to the error that ends it."""
+        error.model, error.spent = error.model or self._model, tuple(self._spent)
+        if error is not self._last_error:
+            error.failed_attempts = error.failed_attempts or tuple(self._failed)
+
+    async def aclose(self) -> None:
+        """Outermost first, so that each sees its own end before the one it reads from."""
+        opened, self._opened = self._opened, []
+        failure: BaseException | None = None
+        for events in opened:
+            if _is_open(events):
+                try:
+                    await events.aclose()  # type: ignore[attr-defined]
+                except BaseException as error:
+                    failure = failure or error
+        if failure:
+            raise failure
+
+    def open(self, link: _Link, request: BaseRequest) -> AsyncIterator[Event]:
+        position = len(self._opened)
+        events = link.run(request, link.inner) if link.inner else link.run(request)
+        self._opened.insert(position, events)
+        if position > _MOST_OPEN_GENERATORS:
+            self._opened = list(filter(_is_open, self._opened))
+        return events
+
+    def _link(self, generation: Generation, stage: str, innermost: Next) -> Next:
+        call_next, name = _Link(self, innermost, None), self._operation.name
+        for item in reversed(generation.middleware):
+            if item.stage == stage and (name in item.operations or "*" in item.operations):
+                call_next = _Link(self, item.run, call_next)
+        return call_next
+
+    async def _pin(self, relay: Relay, request: BaseRequest) -> AsyncGenerator[Event, None]:
+        """Run one attempt on the live route, and again if that moves before anything is sent."""
+        self._model, failed, begun = request.model, self._failed, False
+        while True:
+            generation, choice = self._host.generation, None
+            attempt = self._link(generation, "attempt", partial(self._attempt, generation))
+            try:
+                route = generation.route(request.model)
+                for choose in generation._endpoint_choosers:
+                    if choice := choose(route=route, request=request):
+                        route = route.at(choice.base_url, choice.api_key_env)
+                        break
+                events = attempt(self._operation.prepare(request.replace(pinned=route)))
+                async for event in events:
+                    if type(event) is Done:
+                        begun, told, choice = True, choice, None
+                        if told:
+                            told.ended(event.reply)
+                        if failed:
+                            event = Done(event.reply.replace(failed_attempts=tuple(failed)))
+                    elif not begun and isinstance(event, Delta):
+                        begun = True
+                        if not (request.restartable or choice or failed):
+                            relay.hand_over(events)
+                    yield event
+                if choice:
+                    raise LLMError(_NO_DONE, code="truncated")
+                return
+            except BaseException as error:
+                if choice:
+                    choice.ended(error)
+                if isinstance(error, LLMError):
+                    self._list(error, request)
+                if begun or not isinstance(error, RouteMoved):
+                    raise
+            if self._host.generation is generation:
+                raise LLMError(
+                    f"Middleware sent {request.model} to a route that has since changed. Nothing "
+                    "was sent. It must pass on the route of the request that it is given.",
+                    code="no_route",
+                )
+            await asyncio.sleep(0)
+
+    def _list(self, error: LLMError, request: BaseRequest) -> None:
+        error.model, error.failed_attempts = error.model or request.model, tuple(self._failed)
+        self._failed.append(error.as_attempt())
+        del self._failed[:-_MOST_LISTED_FAILURES]
+        self._last_error = error
+
+    async def _attempt(self, generation: Generation, request: BaseRequest) -> AsyncIterator[Event]:
+        assembler, key, events = self._operation.assembler(request), None, None
+        add, route, failure = assembler.add, request.route, None
+        try:
+            backend = self._backend(generation, route)
+            key = await self._host.key(route, request)
+            note = partial(self._list, request=request)
+            events = backend(call=Call(route, key, self._host, request, note_resend=note))
+            if not hasattr(events, "__aiter__"):
+                events = _once(events)
+            self._opened.append(events)
+            async for event in events:
+                if (passed_on := add(event)) is not None:
+                    yield passed_on
+            result = assembler.result()
+        except Exception as error:
+            if events is not None and _is_open(events):  # a limit was passed; do not read on
+                await events.aclose()
+            failure = error
+        finally:
+            if events is not None and (spent := assembler.spent()):
+                self._spent.append(spent)
+        if failure:
+            raise await _fit_to_raise(failure, request, key)
+        yield Done(result)
+
+    def _backend(self, generation: Generation, route: Route) -> Callable[..., Any]:
+        operation, plugin = self._operation, generation._backends.get(route.name)
+        if plugin is None or operation.hook not in plugin.hooks:
+            raise LLMError(
+                f"Route {route.name!r} does not offer {operation.name}. Nothing was sent. Use a "
+                f"route whose plugin has {operation.hook}.",
+                code="unsupported",
+            )
+        return plugin.hooks[operation.hook]
+
+
+class _Link(msgspec.Struct):
+    """What a middleware gets as `call_next`."""
+
+    chain: Chain
+    run: Callable[..., AsyncIterator[Event]]
+    inner: _Link | None
+
+    def __call__(self, request: BaseRequest) -> AsyncIterator[Event]:
+        return self.chain.open(self, request)
+
+
+async def _fit_to_raise(
+    error: Exception, request: BaseRequest, key: Credential | None
+) -> Exception:
+    """An attempt's error without its key. The key's source hears of a 401."""
+    if key and key.rejected and isinstance(error, LLMError) and error.status == 401:
+        has_another = key.rejected()
+        if isinstance(has_another, Awaitable):
+            has_another = await has_another
+        error.retryable = bool(has_another)
+    error = key.scrubbed(error) if key else error
+    if isinstance(error, LLMError):
+        error.model, error.destination = error.model or request.model, Destination(request, key)
+    return error
+
+
+async def _once(answer: Awaitable[Any]) -> AsyncGenerator[Any, None]:
+    yield await answer
+
+
+async def _until(deadline: float, events: AsyncIterator[Event]) -> AsyncGenerator[Event, None]:
+    """The timeout is never around the `yield`, where it would cancel the caller's code."""
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            async with asyncio.timeout(left) as timeout:
+                event = await anext(events)
+        except StopAsyncIteration:
+            return
+        except TimeoutError:
+            if timeout.expired():
+                break
+            raise
+        yield event
+        if type(event) is Done:  # an answer that came in time stands
+            async for event in events:
+                yield event
+            return
+    message = "The call took longer than its timeout. Raise timeout=, or ask for less."
+    raise LLMError(message, code="timeout", retryable=False)
+
+
+def _is_open(events: object) -> bool:
+    return getattr(events, "ag_frame", True) is not None and hasattr(events, "aclose")

@@ -1,0 +1,244 @@
+"""Keep the live generation: rebuild it on each change, and report each fault once."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from .errors import PluginError, SettingsError
+from .generation import Findings, Generation, build
+from .layers import Layer, Locate
+from .plugins import Plugin
+from .results import Record
+from .routes import Route
+from .settings import FieldPath
+
+_log = logging.getLogger("llmbay")
+
+
+class Reader(Protocol):
+    """Lets the kernel make sure that a new key is not ahead of the settings saved before it."""
+
+    def is_current(self) -> bool:
+        """Whether all that was saved has been published or refused. It must not block."""
+
+    async def catch_up(self) -> None:
+        """Return once that is so for every save made before this call."""
+
+
+class Live:
+    """Readers take `generation` without a lock; only writers queue."""
+
+    generation: Generation
+    """It is there from `begin` on."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.begun = False
+        self.plugins: Sequence[Plugin] = ()
+        self.readers: dict[str, Reader] = {}
+        self.lock = threading.RLock()
+        self._changed = changed
+        self._layers: dict[str, Layer] = {}
+        self._unreadable: dict[str, str] = {}
+        self._other_faults: dict[str, str] = {}
+        self._findings = Findings()
+        self._broken_plugins: Mapping[str, str] = {}
+        self._reported: set[tuple[str, str]] = set()
+        self._waiting: dict[str, Layer] | None = {}
+
+    def pause(self) -> None:
+        """Hold back changes until `begin`.
+
+        An observer of a change may ask for the generation, and so wait for the kernel's start or
+        stop, which in turn may be waiting for the thread that brought the change.
+        """
+        with self.lock:
+            self._waiting = {}
+
+    def begin(self, plugins: Sequence[Plugin], broken: Mapping[str, str]) -> None:
+        """Build the first generation. With no last good value to keep, any refusal raises."""
+        with self.lock:
+            waiting = self._waiting or {}
+            if self.begun:  # a forked child
+                built = build(plugins, self._layers.values(), self.generation)
+            else:
+                _raise_for(self._unreadable)
+                self._layers, waiting = waiting, {}
+                built = build(plugins, self._layers.values(), None)
+                _raise_for(built[1].refused)
+                for plugin in plugins:
+                    fail_closed(plugin, built[1].failed_plugins.get(plugin.name))
+            self.plugins, self._broken_plugins, self._waiting = plugins, broken, None
+            self._advance(*built)
+            for layer in waiting.values():
+                self.publish(layer)
+
+    def publish(self, layer: Layer) -> None:
+        with self.lock:
+            if self._waiting is not None:
+                self._unreadable.pop(layer.name, None)
+                self._waiting[layer.name] = layer
+                return
+            layers = self._layers | {layer.name: layer}
+            try:
+                built = build(self.plugins, layers.values(), self.generation)
+            except (SettingsError, PluginError) as error:
+                self.refuse(layer.name, str(error))
+            else:
+                self._layers = layers
+                self._advance(*built, mended=layer.name)
+
+    def refuse(self, source: str, reason: str) -> None:
+        with self.lock:
+            self._unreadable[source] = reason
+            self.look_again()
+
+    def set_fault(self, name: str, reason: str | None) -> None:
+        with self.lock:
+            self._other_faults.pop(name, None)
+            self._other_faults |= {name: reason} if reason else {}
+            self.look_again()
+
+    def look_again(self) -> None:
+        """Tell the kernel of a change, and report the faults that are new."""
+        with self.lock:
+            if self._waiting is None:
+                self._changed()
+                self._report()
+
+    def preview(self, layers: Sequence[Layer]) -> tuple[Generation, Findings]:
+        """What a new process would make of these forms of one layer, if they came in turn."""
+        generation = None
+        for layer in layers:
+            together = self._layers | {layer.name: layer}
+            try:
+                generation, findings = build(self.plugins, together.values(), generation)
+            except (SettingsError, PluginError) as error:
+                if layer is layers[-1]:
+                    raise SettingsError(str(error)) from None
+        assert generation
+        return generation, findings
+
+    def swap(self, old: Plugin | None = None, new: Plugin | None = None) -> None:
+        """Add, remove or replace a plugin. If that is refused it raises, and nothing changes."""
+        with self.lock:
+            plugins = [plugin for plugin in (*self.plugins, new) if plugin and plugin is not old]
+            generation, findings = build(plugins, self._layers.values(), self.generation)
+            if new and new.section and new.section.name in findings.refused:
+                raise SettingsError(findings.refused[new.section.name])
+            if new and (failure := findings.failed_plugins.get(new.name)):
+                raise PluginError(f"Plugin {new.name!r} failed: {failure}")
+            self.plugins = plugins
+            self._advance(generation, findings)
+
+    def refusal(self, route: str) -> str | None:
+        """Why the route may not be where the latest settings mean it to be."""
+        with self.lock:
+            owner, found = self.generation.owner(route), self._findings
+            own = found.refused.get(owner.section or "") or found.failed_plugins.get(owner.plugin)
+            return own or next(iter(self._unreadable.values()), None)
+
+    def findings(self) -> Findings:
+        with self.lock:
+            return Findings(
+                self._other_faults | self._unreadable | self._findings.refused,
+                {**self._broken_plugins, **self._findings.failed_plugins},
+                list(self._findings.warnings),
+            )
+
+    def record(self, kind: str, message: str, *, level: int = logging.INFO, **data: Any) -> Record:
+        record = Record(kind, message, data)
+        _log.log(level, "%s", message)
+        for plugin in self.plugins:
+            try:
+                plugin.ask("llmbay_record", record=record)
+            except Exception:
+                _log.exception("Plugin %r failed while observing a record", plugin.name)
+        return record
+
+    def _advance(self, generation: Generation, findings: Findings, mended: str = "") -> None:
+        # Middleware is not compared, so a plugin that works again has to be looked for.
+        recovered = self._findings.failed_plugins.keys() - findings.failed_plugins.keys()
+        is_new = not self.begun or generation != self.generation or recovered
+        if is_new:
+            self.generation, self.begun = generation, True
+        self._findings = findings
+        self._unreadable.pop(mended, None)
+        if is_new:
+            number = generation.number
+            self.record("reload", f"Generation {number} is live.", generation=number)
+        self.look_again()
+
+    def _report(self) -> None:
+        found = self.findings()
+        current: dict[tuple[str, str], dict[str, Any]] = {}
+        for name, reason in found.refused.items():
+            current["refused", f"{reason} (the last good value stays in use)"] = {"section": name}
+        for name, reason in found.failed_plugins.items():
+            current["plugin_failed", f"Plugin {name!r} failed: {reason}"] = {"plugin": name}
+        current |= {("ignored", warning): {} for warning in found.warnings}
+        earlier, self._reported = self._reported, set(current)
+        for report, data in current.items():
+            if report not in earlier:
+                self.record(*report, level=logging.WARNING, **data)
+
+
+class Preview(msgspec.Struct, frozen=True):
+    refused: Mapping[str, str]
+    """Each section that would be refused, with the reason."""
+    routes: Mapping[str, Route]
+
+
+class SettingsSource(msgspec.Struct, frozen=True):
+    """One source's handle on the settings. A higher priority lies over a lower; code has 0."""
+
+    name: str
+    priority: int
+    _live: Live
+
+    def publish(
+        self,
+        data: Mapping[str, Any],
+        locate: Locate | None = None,
+        faults: Mapping[FieldPath, str] | None = None,
+    ) -> None:
+        """Make settings live. What is invalid is recorded, and keeps its last good value."""
+        self._live.publish(Layer(self.name, self.priority, data, locate, faults or {}))
+
+    def refuse(self, reason: str) -> None:
+        """Report that the source cannot be read. At start-up, this makes the kernel raise."""
+        self._live.refuse(self.name, reason)
+
+    def clear(self) -> None:
+        """Withdraw the source's settings, and its refusal."""
+        self.publish({})
+
+    def preview(
+        self,
+        data: Mapping[str, Any],
+        locate: Locate | None = None,
+        after: Mapping[str, Any] | None = None,
+    ) -> Preview:
+        """What a process would make of `data`, at its start or `after` other data from here."""
+        forms = [data] if after is None else [after, data]
+        layers = [Layer(self.name, self.priority, form, locate) for form in forms]
+        generation, findings = self._live.preview(layers)
+        return Preview(findings.refused, generation.routes)
+
+
+def fail_closed(plugin: Plugin, failure: str | None) -> None:
+    """Middleware may be a guard, so a kernel does not start without it."""
+    if failure and "llmbay_middleware" in plugin.hooks:
+        raise PluginError(
+            f"Plugin {plugin.name!r} failed, and calls must not go past its middleware: {failure}. "
+            "Mend it, or leave it out with `disable=` or by uninstalling it."
+        )
+
+
+def _raise_for(refusals: Mapping[str, str]) -> None:
+    if refusals:
+        raise SettingsError("\n".join(refusals.values()))

@@ -1,0 +1,83 @@
+"""The parameters of a request. A call, a model and a route all set them by the same names."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator
+
+from .settings import FieldError, Settings
+
+
+def _off_is_none(value: Any) -> Any:
+    return "none" if value is False or value == "off" else value  # YAML 1.1 reads off as false
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Effort = Annotated[_Level, BeforeValidator(_off_is_none, _Level | Literal["off", False])]
+
+
+def deep_merge(under: Any, over: Any) -> Any:
+    """`over`, except that two objects are merged at every depth."""
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {name: deep_merge(under.get(name), value) for name, value in over.items()}
+
+
+class Params(Settings):
+    max_tokens: Annotated[int, Field(gt=0)] | None = None
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    stop: Annotated[tuple[str, ...], BeforeValidator(_one_or_many, str | list[str])] | None = None
+    seed: int | None = None
+    reasoning_effort: Effort | None = None
+    tool_choice: str | None = None
+    """`auto`, `none`, `required` or the name of a tool."""
+    parallel_tool_calls: bool | None = None
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    extra_headers: dict[str, str] = Field(default_factory=dict, repr=False)
+
+    @field_validator("tool_choice", mode="before")
+    @classmethod
+    def _name_from_openai_form(cls, choice: Any) -> Any:
+        match choice:
+            case {"function": {"name": name}} | {"name": name}:
+                return name
+        return choice
+
+    @field_validator("extra_headers")
+    @classmethod
+    def _fit_for_a_header(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]*", value):
+                raise FieldError((name,), "a header takes printable ASCII on one line")
+            if name.lower() in ("authorization", "api-key", "x-api-key", "x-goog-api-key"):
+                raise FieldError((name,), "a key does not belong here; name it in api_key_env")
+        return headers
+
+    def given(self) -> dict[str, Any]:
+        """The parameters that have a value."""
+        values = self.__dict__
+        return {name: values[name] for name in _NAMES if values[name] not in (None, {}, ())}
+
+    def shown(self) -> dict[str, Any]:
+        """`given`, fit to be stored or printed: headers may hold secrets."""
+        return {name: value for name, value in self.given().items() if name != "extra_headers"}
+
+    def over(self, defaults: Params) -> Params:
+        """These parameters, with `defaults` where they are silent."""
+        if self is NO_PARAMS:
+            return defaults
+        mine = self.given()
+        for name in mine.keys() & {"extra_body", "extra_headers"}:
+            mine[name] = deep_merge(getattr(defaults, name), mine[name])
+        return defaults.model_copy(update=mine) if mine else defaults
+
+
+_NAMES = tuple(Params.model_fields)
+NO_PARAMS = Params.model_construct()

@@ -1,0 +1,40 @@
+"""A plugin as the kernel holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from .operations import Operation
+from .settings import Section
+
+
+class Hook(msgspec.Struct, frozen=True, eq=False):
+    """One plugin's implementation of one hook.
+
+    The kernel calls these itself, because pluggy would take any coroutine or generator for
+    an answer, and would let one observer's exception silence the rest.
+    """
+
+    plugin: str
+    function: Callable[..., Any]
+    argument_names: tuple[str, ...] = ()
+    rank: int = 0
+    """Negative for `tryfirst`, and positive for `trylast`."""
+    optional: bool = False
+
+    def __call__(self, **arguments: Any) -> Any:
+        return self.function(*[arguments[name] for name in self.argument_names])
+
+
+class Plugin(msgspec.Struct, frozen=True, eq=False):
+    name: str
+    instance: object
+    hooks: Mapping[str, Hook]
+    section: Section | None = None
+    operations: tuple[Operation, ...] = ()
+
+    def ask(self, hook: str, **arguments: Any) -> Any:
+        return self.hooks[hook](**arguments) if hook in self.hooks else None

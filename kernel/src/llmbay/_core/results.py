@@ -1,0 +1,85 @@
+"""What comes back through the chain, whatever the operation."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import msgspec
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """The server's counts. Input includes cached tokens, and output includes reasoning."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Usage(*map(sum, pairs))
+
+
+class FailedAttempt(msgspec.Struct, frozen=True):
+    model: str | None
+    code: str
+    message: str
+    status: int | None = None
+    request_id: str | None = None
+
+
+class Spent(msgspec.Struct, frozen=True):
+    """What one attempt that ran to its end is billed for, whether or not its answer was used."""
+
+    model: str
+    usage: Usage | None
+    served_model: str | None = None
+
+
+class Record(msgspec.Struct, frozen=True):
+    """Something that happened: a reload, a refusal, a retry, a routing choice."""
+
+    kind: str
+    message: str
+    data: dict[str, Any] = {}
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """What the result of every operation has. A subclass adds the answer."""
+
+    model: str = ""
+    """The `route/model-id` that answered."""
+    usage: Usage | None = None
+    served_model: str | None = None
+    """The server's own name for the model."""
+    request_id: str | None = None
+    failed_attempts: tuple[FailedAttempt, ...] = ()
+    spent: tuple[Spent, ...] = ()
+    """Every billed attempt of the call: repairs, summaries and other models' included."""
+    records: tuple[Record, ...] = ()
+    """What middleware decided on the way, such as the router's choice."""
+    cached: bool = False
+    """The result was replayed, and no model was asked."""
+
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+
+class Event(msgspec.Struct, frozen=True):
+    """Middleware and callers see deltas, then one `Done`. Other objects pass through untouched."""
+
+
+class Delta(Event, frozen=True):
+    """Output of the model. Once one has reached the caller, starting over takes a `Restart`."""
+
+
+class Restart(Event, frozen=True):
+    """Discard what came before: the answer starts again."""
+
+    cause: FailedAttempt
+
+
+class Done(Event, frozen=True):
+    reply: Any
+    """The operation's `Result`, which for chat is a `Reply`."""

@@ -1,0 +1,144 @@
+"""The one owner of a kernel's state. It starts and stops plugins, also after a fork."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from .errors import PluginError, SettingsError, describe
+from .forks import reset_after_fork
+from .generation import Generation
+from .keys import Keys
+from .layers import Layer
+from .live import Live, fail_closed
+from .loops import PerLoop, Signal
+from .plugins import Plugin
+from .status import Status
+
+Load = Callable[[], tuple[list[Plugin], dict[str, str]]]
+_MODEL_VARIABLE, _MODEL_PRIORITY = "LLMBAY_MODEL", 200
+
+
+class Runtime:
+    host: object
+    """The view that plugins get."""
+
+    def __init__(self, settings: Mapping[str, Any], load: Load) -> None:
+        self.running = self.closed = self._starting = False
+        self.live = Live(lambda: self.keys.take_stock())
+        self.keys = Keys(self.live)
+        self.per_loop = PerLoop()
+        self.per_kernel: dict[object, Any] = {}
+        self._settings, self._load = settings, load
+        self._lifespans: dict[Plugin, ExitStack] = {}
+        self._broken: dict[str, str] = {}
+        # Not the lock of `Live`: ending a lifespan waits for a watcher that may be publishing.
+        self._lock = threading.RLock()
+        reset_after_fork(self)
+
+    def start(self) -> None:
+        with self._lock:
+            if self.closed:
+                raise RuntimeError("This kernel is closed. Make a new one.")
+            if self._starting and not self.live.begun:
+                raise PluginError("There is no generation yet while plugins are starting.")
+            if self.running or self._starting:
+                return
+            self._starting = True
+            try:
+                self.live.publish(Layer("code", 0, self._settings))
+                self._read_environment()
+                self._enter_all()
+                self.live.begin(list(self._lifespans), self._broken)
+                self.running = True
+            finally:
+                self._starting = False
+                if not self.running:
+                    self._leave_all()
+
+    def swap(self, old: Plugin | None, new: Plugin | None) -> None:
+        with self._lock:
+            self.start()
+            if new:
+                self._enter(new)
+            ended = new
+            try:
+                self.live.swap(old, new)
+                ended = old
+            finally:
+                if ended:
+                    self._lifespans.pop(ended).close()
+
+    @property
+    def generation(self) -> Generation:
+        """The live generation. Asking for it starts the kernel."""
+        return self.started().live.generation
+
+    def started(self) -> Runtime:
+        if not self.running:
+            self.start()
+        return self
+
+    def status(self) -> Status:
+        generation, findings = self.generation, self.live.findings()
+        findings.warnings += [fault for _, fault in [*self.keys.stranded.values()]]
+        return Status.of(generation, findings)
+
+    def reload(self) -> Status:
+        for plugin in self.generation._parts:
+            plugin.ask("llmbay_reload")
+        self._read_environment()  # which also builds again the routes that follow a variable
+        return self.status()
+
+    def close(self) -> None:
+        with self._lock:
+            self.live.pause()
+            self.running, self.closed = False, True
+            self.per_kernel.clear()
+            self._leave_all()
+
+    def after_fork(self) -> object:
+        """Forget the parent's lifespans without ending them. The next use starts new ones."""
+        inherited = self._lifespans, self.per_loop
+        self._lifespans, self.per_loop, self.keys.changed = {}, PerLoop(), Signal()
+        self.running = self._starting = False
+        self._lock, self.live.lock = threading.RLock(), threading.RLock()
+        self.live.pause()
+        return inherited
+
+    def _read_environment(self) -> None:
+        model = os.environ.get(_MODEL_VARIABLE, "").strip()
+        data = {"model": model} if model else {}
+
+        def locate(path: tuple[object, ...]) -> str | None:
+            return _MODEL_VARIABLE if path[0] in data else None
+
+        self.live.publish(Layer("environment", _MODEL_PRIORITY, data, locate))
+
+    def _enter_all(self) -> None:
+        plugins = self.live.plugins
+        if not self.live.begun:
+            plugins, self._broken = self._load()
+        for plugin in plugins:
+            try:
+                self._enter(plugin)
+            except SettingsError:
+                raise
+            except Exception as error:
+                self._broken[plugin.name] = describe(error)
+                fail_closed(plugin, describe(error))
+
+    def _enter(self, plugin: Plugin) -> None:
+        stack = ExitStack()
+        if (lifespan := plugin.ask("llmbay_lifespan", host=self.host)) is not None:
+            stack.enter_context(lifespan)
+        self._lifespans[plugin] = stack
+
+    def _leave_all(self) -> None:
+        lifespans, self._lifespans = self._lifespans, {}
+        with ExitStack() as all_of_them:
+            for lifespan in lifespans.values():
+                all_of_them.push(lifespan)

@@ -1,0 +1,1 @@
+"""Tools, `output=`, and the schema checks that hold a model to them."""
