@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import ssl
-import sys
 import time
 import urllib.request
 import weakref
@@ -16,17 +15,11 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from llmbay import LLMError, importing
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
 
-with importing():
-    # httpx would load its own command line, with click and rich where they are installed.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    import aiohttp
-    import httpx
-    from httpx_aiohttp import AiohttpTransport
-
-    if sys.modules["httpx._main"] is None:
-        del sys.modules["httpx._main"]
+from llmbay import LLMError
 
 TRANSPORT_ERRORS = (httpx.TransportError, httpx.InvalidURL, aiohttp.ClientError, OSError)
 # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
