@@ -142,18 +142,18 @@ def sdk_sync(urls):
 
 def transport_async(urls):
     """Not a peer: llmbay's transport and JSON parser alone, with no checks and no features."""
-    import httpx
+    import aiohttp
     import msgspec
-    from httpx_aiohttp import AiohttpTransport
 
-    transport = AiohttpTransport(limits=httpx.Limits(max_connections=None))
+    @functools.cache  # a session needs a running loop
+    def session():
+        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
     async def call(job):
         body = {"model": job.model, "stream": True, "messages": job.messages, "tools": job.tools}
         url = f"{urls['http']}/v1/chat/completions"
-        request = httpx.Request("POST", url, content=msgspec.json.encode(body))
-        response, rest = await transport.handle_async_request(request), b""
-        async for data in response.aiter_raw():
+        response, rest = await session().post(url, data=msgspec.json.encode(body)), b""
+        async for data in response.content.iter_any():
             *events, rest = (rest + data).split(b"\n\n")
             for event in events:
                 for choice in msgspec.json.decode(event[6:])["choices"] if b"{" in event else ():

@@ -1,9 +1,14 @@
+import contextlib
+import ssl
+
 import pytest
+import trustme
 
 from llmbay import Kernel
 from llmbay_llm_anthropic import Anthropic
 from llmbay_llm_deepseek import DeepSeek
 from llmbay_llm_openai import OpenAI
+from llmbay_testing import ScriptedServer
 
 
 @pytest.fixture(params=["chat", "deepseek", "responses", "anthropic"])
@@ -53,3 +58,30 @@ def sent(kernel, server):
         return server.requests[-1].body
 
     return send
+
+
+@pytest.fixture
+def authority(llmbay_home, monkeypatch):
+    """A private authority that nothing trusts yet. Its certificate is `ca.pem` in the home."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(llmbay_home / "ca.pem")
+    return authority
+
+
+@pytest.fixture
+def serve_tls(authority):
+    """Starts a TLS server. With `clients`, it demands a certificate of that authority."""
+
+    def start(certificate=None, clients=None, version=ssl.TLSVersion.TLSv1_3):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.maximum_version = version
+        (certificate or authority.issue_cert("127.0.0.1")).configure_cert(context)
+        if clients:
+            context.verify_mode = ssl.CERT_REQUIRED
+            clients.configure_trust(context)
+        return servers.enter_context(ScriptedServer(tls=context))
+
+    with contextlib.ExitStack() as servers:
+        yield start

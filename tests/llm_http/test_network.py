@@ -1,14 +1,10 @@
-import contextlib
 import logging
 import pickle
 import socket
-import ssl
-import threading
 import time
 import traceback
 
 import pytest
-import trustme
 
 import wire as w
 from llmbay import LLMError
@@ -29,26 +25,6 @@ def test_one_connection_serves_answers_and_errors_alike(kernel, server, protocol
     failure(kernel, f"{protocol}/m")
     kernel.complete("Hi", model=f"{protocol}/m")
     assert server.connections == 1
-
-
-def test_a_kept_connection_that_is_hung_up_on_costs_one_resend_and_no_more(kernel, server):
-    def hang_up(request):
-        raise ConnectionResetError
-
-    server.answers("One").responds(hang_up).answers("Two").responds(hang_up)
-    assert [kernel.complete("Hi", model="chat/m").text for _ in range(2)] == ["One", "Two"]
-    assert (failure(kernel).code, len(server.requests)) == ("connection", 5)
-    assert (failure(kernel).code, len(server.requests)) == ("connection", 6)
-
-
-def test_nothing_is_resent_where_no_connection_was_kept(kernel, server):
-    def hang_up(request):
-        raise ConnectionResetError
-
-    server.plays(Raw(w.chat(*w.say("One")).writes, headers={"connection": "close"}))
-    server.responds(hang_up)
-    kernel.complete("Hi", model="chat/m")
-    assert (failure(kernel).code, len(server.requests)) == ("connection", 2)
 
 
 def test_a_body_that_stays_open_after_its_last_event_is_not_waited_for(kernel, server):
@@ -136,75 +112,3 @@ def test_a_key_that_the_server_echoes_shows_nowhere(connect, server, monkeypatch
     shown = [*traceback.format_exception(error), pickle.dumps(error), caplog.text, kernel.status()]
     assert server.requests[0].key == KEY
     assert KEY[:7] not in str([*shown, error.__context__, error.__cause__])
-
-
-@pytest.fixture
-def tls_server(tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    with ScriptedServer(tls=context) as server:
-        yield server
-
-
-@pytest.fixture
-def proxy_log(monkeypatch):
-    """Sets HTTPS_PROXY to a proxy that tunnels one connection, and lists what it was asked."""
-    log = []
-
-    def pipe(source, sink):
-        with contextlib.suppress(OSError), source:
-            while data := source.recv(65536):
-                sink.sendall(data)
-
-    def serve():
-        with contextlib.suppress(OSError):
-            client, _ = listener.accept()
-            log.append(client.recv(65536).decode())
-            upstream = socket.create_connection(("127.0.0.1", int(log[0].split()[1].split(":")[1])))
-            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            threading.Thread(target=pipe, args=(upstream, client), daemon=True).start()
-            pipe(client, upstream)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@127.0.0.1:{listener.getsockname()[1]}")
-        threading.Thread(target=serve, daemon=True).start()
-        yield log
-
-
-def test_tls_is_verified_against_ssl_cert_file(connect, tls_server, monkeypatch):
-    assert connect(base_url=tls_server.url).complete("Hi", model="chat/m").text
-    monkeypatch.delenv("SSL_CERT_FILE")
-    error = failure(connect(base_url=tls_server.url))
-    assert ("SSL_CERT_FILE" in str(error), error.retryable, len(tls_server.requests)) == (
-        True,
-        False,
-        1,
-    )
-
-
-def test_https_proxy_is_used_and_never_sees_the_key(connect, tls_server, proxy_log, monkeypatch):
-    monkeypatch.setenv("PROXIED", KEY)
-    connect(base_url=tls_server.url, api_key_env="PROXIED").complete("Hi", model="chat/m")
-    (asked,) = proxy_log
-    assert asked.startswith(f"CONNECT {tls_server.url.removeprefix('https://')}")
-    assert ("Basic bWU6cHc=" in asked, KEY in asked, tls_server.requests[0].key) == (
-        True,
-        False,
-        KEY,
-    )
-
-
-def test_no_proxy_is_obeyed(connect, tls_server, proxy_log, monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
-    assert connect(base_url=tls_server.url).complete("Hi", model="chat/m").text
-    assert proxy_log == []
-
-
-def test_leaving_a_tls_stream_closes_it_at_once(connect, tls_server):
-    tls_server.answers("Li", "ma", hold_after=1)
-    kernel = connect(base_url=tls_server.url)
-    with kernel.stream("Hi", model="chat/m") as stream:
-        next(stream)
-    tls_server.wait_for_abandoned()

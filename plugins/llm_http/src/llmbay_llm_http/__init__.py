@@ -16,7 +16,7 @@ from ._encoding import (
 from ._failures import VendorError
 from ._listing import list_models
 from ._schemas import OPENAI_RULES, StrictRules, function_fields, schema_format, strict_schema
-from ._settings import HttpRouteSettings, Timeouts, own_route, with_urls
+from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, with_urls
 from ._streaming import stream
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "HttpRouteSettings",
     "StrictRules",
     "Timeouts",
+    "Tls",
     "VendorError",
     "call_id",
     "encoded",

@@ -1,23 +1,33 @@
-"""One request and its response. Nothing is retried here, and no configuration is held."""
+"""One request and its response. No configuration is held here.
+
+Importing this module loads the HTTP stack, which is most of the time to start, so its users wait
+until they have something to send.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from llmbay import Endpoint, LLMError
+from llmbay import Endpoint, LLMError, Secret
 
 from ._decoder import NOT_THE_PROTOCOL
 from ._failures import VendorError, classify, excerpt, request_id
+from ._network_failures import network_failure, proxy_refusal
+from ._outgoing import outgoing, signatures, signed
+from ._pool import TRANSPORT_ERRORS, Pool
 from ._settings import HttpRouteSettings
 from ._watchdog import Watchdog
 
 if TYPE_CHECKING:
-    from ._pool import Response
+    from aiohttp import ClientResponse
+
+    from ._proxies import Proxy
 
 MAX_ERROR_BODY = 2**20  # bytes
+_CHUNK = 2**14  # bytes
 _DRAIN = 0.1  # seconds to wait for the body's end, so that the connection can be used again
 _ERROR_BODY_WAIT = 2  # seconds
 
@@ -26,12 +36,12 @@ class Exchange:
     """Sends, and turns every way in which that or the reading can fail into `LLMError`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        from . import _pool  # late, because the HTTP stack is most of the time to start
-
         settings = endpoint.route.settings
         assert isinstance(settings, HttpRouteSettings), "an HTTP route needs HttpRouteSettings"
-        self._http, self._endpoint, self._settings = _pool, endpoint, settings
-        self._response: Response | None = None
+        self._endpoint, self._settings = endpoint, settings
+        self._response: ClientResponse | None = None
+        self._proxy: Proxy | None = None
+        self._secrets: list[Secret] = []  # besides the key, which the kernel hides
         self.headers: dict[str, str] = {}
         self.watchdog = Watchdog(settings.timeouts, endpoint.route.origin)
 
@@ -39,25 +49,30 @@ class Exchange:
         self, path: str, headers: Mapping[str, str], body: bytes | None
     ) -> AsyncIterator[bytes]:
         endpoint, settings = self._endpoint, self._settings
-        sent = {"user-agent": "llmbay", "accept-encoding": "identity"}
-        if body is not None:
-            sent["content-type"] = "application/json"
-        sent |= {name.lower(): value for name, value in headers.items()}
-        if endpoint.key:
-            name, key = settings.auth_header.lower(), endpoint.key.reveal()
-            sent[name] = f"Bearer {key}" if name == "authorization" else key
-        base, _, query = str(settings.base_url).partition("?")
-        url = base + path + (f"{'&' if '?' in path else '?'}{query}" if query else "")
-        pool = await endpoint.host.per_loop(self._http.Pool)
-        response = self._response = await pool.send(url, sent, body, settings.timeouts.connect)
-        self.headers = response.headers
-        self._chunks: Any = aiter(response.body)
+        pool = await endpoint.host.per_loop(Pool)
+        proxy = self._proxy = pool.proxy_for(settings, str(endpoint.route.origin))
+        if proxy and proxy.login and proxy.password:
+            self._secrets += [proxy.login, proxy.password]
+        request = outgoing(settings, endpoint.key, path, headers, body)
+        if endpoint.key and endpoint.key.auth is not None:
+            unsigned, request = request, await signed(request, endpoint.key.auth)
+            self._secrets += signatures(unsigned, request)
+        response = self._response = await pool.send(endpoint, settings, request, proxy)
+        self.headers = {
+            name.lower().decode("latin-1"): value.decode("latin-1")
+            for name, value in response.raw_headers
+        }
+        self._chunks = response.content.iter_chunked(_CHUNK)
         self.watchdog.wait(progressed=False)
+        if proxy and response.status == 407:
+            raise proxy_refusal(response.status, endpoint.route.origin, proxy)
         if response.status >= 300:
             error_body = b""
-            with contextlib.suppress(*self._http.TRANSPORT_ERRORS):  # the status says enough
+            with contextlib.suppress(*TRANSPORT_ERRORS):  # the status says enough
                 async with asyncio.timeout(_ERROR_BODY_WAIT):
                     error_body = await self.read(MAX_ERROR_BODY)
+            # Secrets go first, because an excerpt could cut one in half.
+            error_body = self._redact(error_body.decode(errors="replace")).encode()
             raise classify(endpoint, response.status, self.headers, error_body)
         if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
             raise LLMError(
@@ -65,8 +80,7 @@ class Exchange:
                 "was asked not to. Switch off compression for this path in its proxy.",
                 code="bad_response",
             )
-        chunks: AsyncIterator[bytes] = self._chunks
-        return chunks
+        return self._chunks
 
     async def read(self, most: int) -> bytes:
         body = bytearray()
@@ -83,12 +97,12 @@ class Exchange:
         if self._response is not None:
             try:
                 if drain:
-                    with contextlib.suppress(*self._http.TRANSPORT_ERRORS):
+                    with contextlib.suppress(*TRANSPORT_ERRORS):
                         async with asyncio.timeout(_DRAIN):
                             await anext(self._chunks, None)
             finally:
-                await self._chunks.aclose()
-                await self._response.body.aclose()
+                self._response.release()
+                await self._response.wait_for_close()
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[Watchdog]:
@@ -102,13 +116,25 @@ class Exchange:
             failure = classify(self._endpoint, 200, self.headers, error.args[0])
         except RecursionError:
             failure = LLMError("The server sent JSON that is nested too deeply.", code="too_large")
-        except self._http.TRANSPORT_ERRORS as error:
-            answering = self._response is not None
-            failure = self._http.transport_failure(error, self._endpoint.route.origin, answering)
+        except TRANSPORT_ERRORS as error:
+            failure = self._transport_failure(error)
         except NOT_THE_PROTOCOL as error:
             failure = self.not_the_protocol(f"{type(error).__name__}: {error}")
         failure.request_id = request_id(self.headers)
+        failure.args = (self._redact(str(failure)),)
+        failure.vendor_message = failure.vendor_message and self._redact(failure.vendor_message)
         raise failure from None  # the transport's own error holds the request's headers
+
+    def _redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = secret.redact(text)
+        return text
+
+    def _transport_failure(self, error: Exception) -> LLMError:
+        origin = self._endpoint.route.origin
+        if self._response is None:
+            return network_failure(error, origin, self._proxy)
+        return LLMError(f"The connection to {origin} broke before the answer ended.", "truncated")
 
     def not_the_protocol(self, evidence: str) -> LLMError:
         route, key = self._endpoint.route, self._endpoint.key

@@ -10,7 +10,6 @@ import msgspec
 
 from llmbay import Endpoint, LLMError, ModelFacts
 
-from ._exchange import Exchange
 from ._sse import MAX_EVENT
 
 _MOST_PAGES = 1000
@@ -20,6 +19,8 @@ async def list_models(
     endpoint: Endpoint, path: str, after: str, headers: Mapping[str, str]
 ) -> dict[str, ModelFacts]:
     """GET every page of a model list. `after` is the parameter that names the last id seen."""
+    from ._exchange import Exchange  # late, because it loads the HTTP stack
+
     models: dict[str, ModelFacts] = {}
     query = ""
     for _ in range(_MOST_PAGES):

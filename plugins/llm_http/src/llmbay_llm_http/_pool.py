@@ -1,154 +1,114 @@
-"""Connections, for one event loop. This is the only module that imports the HTTP stack.
+"""Send requests over the connections of one event loop.
 
-The transport is called without a client, so no redirect is followed and no cookie is kept.
-It is httpx on aiohttp, which takes a fraction of the CPU of httpx's own transport.
+No redirect is followed and no cookie is kept. The proxy and the TLS context go with each request,
+so a change of either leaves the streams in flight alone, and their connections expire when idle.
 """
 
 from __future__ import annotations
 
-import os
 import ssl
 import time
-import urllib.request
 import weakref
-from collections.abc import AsyncIterator, Mapping
-from functools import cache, lru_cache
-from typing import NamedTuple
+from collections.abc import AsyncIterator
+from functools import lru_cache
 
 import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+from aiohttp.http_exceptions import HttpProcessingError
 
-from llmbay import LLMError
+from llmbay import Endpoint, FailedAttempt
 
-TRANSPORT_ERRORS = (httpx.TransportError, httpx.InvalidURL, aiohttp.ClientError, OSError)
-# Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
-_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=15)
+from ._connections import Connector, HungUp, Response
+from ._network_failures import LONGEST_HEADER, MOST_HEADERS, network_failure
+from ._outgoing import Outgoing
+from ._proxies import Proxy, proxy_from_environment
+from ._settings import DIRECT, HttpRouteSettings
+from ._tls import tls_context
+
+TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _ROUND_TRIP = 0.5  # seconds; a server that hangs up later may have begun to work, and to bill
 _SLICE = 2**20  # bytes
-_parsed_url = lru_cache(maxsize=1024)(httpx.URL)
-
-
-class Response(NamedTuple):
-    """All that is needed of httpx's response, which would keep its request and body alive."""
-
-    status: int
-    headers: dict[str, str]
-    body: httpx.AsyncByteStream
 
 
 class Pool:
     def __init__(self) -> None:
-        self._by_origin: dict[tuple[str, bytes], AiohttpTransport] = {}
-        self._kept_alive: set[tuple[str, bytes]] = set()
-        self._bodies: weakref.WeakSet[httpx.AsyncByteStream] = weakref.WeakSet()
+        self._connector = Connector()
+        self._session = aiohttp.ClientSession(
+            connector=self._connector,
+            response_class=Response,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+            auto_decompress=False,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
+            max_headers=MOST_HEADERS,
+        )
+        self._responses: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
+        # Reading the whole environment for every call would be a large part of its cost.
+        self._usual_proxy = lru_cache(maxsize=1024)(proxy_from_environment)
+
+    def proxy_for(self, settings: HttpRouteSettings, origin: str) -> Proxy | None:
+        if settings.proxy is None:
+            return self._usual_proxy(origin)
+        address = settings.proxy.get_secret_value()
+        return None if address == DIRECT else Proxy.at(address)
 
     async def send(
-        self, url: str, headers: Mapping[str, str], body: bytes | None, connect_timeout: float
-    ) -> Response:
-        target = _parsed_url(url)
-        origin = target.scheme, target.netloc
-        if origin not in self._by_origin:
-            self._by_origin[origin] = _transport(target)
-        request = _request(target, headers, body)
-        request.extensions["timeout"] = {"connect": connect_timeout}
-        may_be_stale, began = origin in self._kept_alive, time.monotonic()
+        self,
+        endpoint: Endpoint,
+        settings: HttpRouteSettings,
+        request: Outgoing,
+        proxy: Proxy | None,
+    ) -> aiohttp.ClientResponse:
+        """Return once the head of the response is here. A resend is noted on the endpoint."""
+        secure = request.url.scheme == "https" or (proxy and proxy.url.startswith("https:"))
+        tls = tls_context(settings.tls, endpoint.host) if secure else None
+        began = time.monotonic()
         try:
-            response = await self._by_origin[origin].handle_async_request(request)
-        except TRANSPORT_ERRORS as error:
+            return await self._send_once(request, proxy, tls, settings.timeouts.connect)
+        except HungUp as error:
             # Some servers, such as llama.cpp, close a connection that they promised to keep.
-            self._kept_alive.discard(origin)
-            at_once = time.monotonic() - began < _ROUND_TRIP
-            if may_be_stale and at_once and _was_hung_up_on(error.__cause__ or error):
-                return await self.send(url, headers, body, connect_timeout)
-            raise
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        self._bodies.add(response.stream)
-        fields = {k.lower().decode("latin-1"): v.decode("latin-1") for k, v in response.headers.raw}
-        closes = fields.get("connection", "").lower() == "close"
-        (self._kept_alive.discard if closes else self._kept_alive.add)(origin)
-        return Response(response.status_code, fields, response.stream)
+            if not error.reused or error.heard or time.monotonic() - began > _ROUND_TRIP:
+                raise
+            failed = network_failure(error, endpoint.route.origin, proxy)
+            endpoint.failed_attempts.append(FailedAttempt.of(failed))
+            self._connector.drop_idle(error.destination)  # the others may be just as stale
+        return await self._send_once(request, proxy, tls, settings.timeouts.connect)
+
+    async def _send_once(
+        self, request: Outgoing, proxy: Proxy | None, tls: ssl.SSLContext | None, timeout: float
+    ) -> aiohttp.ClientResponse:
+        headers, proxy_headers = request.headers, None
+        if proxy and proxy.login:
+            login = {"proxy-authorization": f"Basic {proxy.login.reveal()}"}
+            if request.url.scheme == "https":
+                proxy_headers = login  # for CONNECT; inside the tunnel it would reach the server
+            else:
+                headers = headers | login
+        body: bytes | AsyncIterator[bytes] | None = request.body
+        if request.body and len(request.body) > _SLICE:
+            headers = headers | {"content-length": str(len(request.body))}
+            body = _in_slices(request.body)
+        response = await self._session.request(
+            request.method,
+            request.url,
+            headers=headers,
+            data=body,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(connect=timeout),
+            ssl=tls or True,
+            proxy=proxy.url if proxy else None,
+            proxy_headers=proxy_headers,
+        )
+        self._responses.add(response)
+        return response
 
     async def aclose(self) -> None:
-        for body in list(self._bodies):  # or their readers would never be woken
-            await body.aclose()
-        for transport in self._by_origin.values():
-            await transport.aclose()
-
-
-def _was_hung_up_on(error: BaseException) -> bool:
-    hang_ups = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
-    return isinstance(error, hang_ups) and not isinstance(error, aiohttp.ClientConnectorError)
-
-
-def _request(url: httpx.URL, headers: Mapping[str, str], body: bytes | None) -> httpx.Request:
-    if body and len(body) > _SLICE:
-        headers = {**headers, "content-length": str(len(body))}
-        return httpx.Request("POST", url, headers=headers, content=_in_slices(body))
-    # Given `content`, httpx would work out the host and the length, which aiohttp does anyway.
-    method, stream = "GET" if body is None else "POST", httpx.ByteStream(body or b"")
-    request = httpx.Request(method, url, headers=headers, stream=stream)
-    request.read()
-    return request
+        for response in list(self._responses):  # or their readers would never be woken
+            response.release()
+        await self._session.close()
 
 
 async def _in_slices(body: bytes) -> AsyncIterator[bytes]:
     """Written in one piece, a large body would be copied whole by each layer on its way out."""
     for start in range(0, len(body), _SLICE):
         yield body[start : start + _SLICE]
-
-
-def _transport(url: httpx.URL) -> AiohttpTransport:
-    proxy = _proxy_for(url)
-    if url.scheme == "https" or proxy:
-        tls = _trusting(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    else:
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, and loading roots is slow
-    return AiohttpTransport(verify=tls, limits=_LIMITS, proxy=proxy)
-
-
-@cache
-def _trusting(cert_file: str | None, cert_dir: str | None) -> ssl.SSLContext:
-    """httpx reads the two variables itself; here they only tell contexts apart."""
-    try:
-        return httpx.create_ssl_context()
-    except OSError as error:
-        raise LLMError(
-            f"The certificates in {cert_file or cert_dir} cannot be read: {error}. "
-            "Correct SSL_CERT_FILE or SSL_CERT_DIR.",
-            code="connection",
-            retryable=False,
-        ) from None
-
-
-def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
-    proxies = urllib.request.getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or any(map(urllib.request.proxy_bypass, (url.netloc.decode(), url.host))):
-        return None
-    address = address if "://" in address else f"http://{address}"
-    if not address.startswith(("http://", "https://")):
-        raise LLMError(
-            f"The proxy for {url.scheme} is not an HTTP proxy, and no other kind works. "
-            f"Set {url.scheme.upper()}_PROXY to one, or add {url.host} to NO_PROXY.",
-            code="connection",
-            retryable=False,
-        )
-    return httpx.Proxy(address)
-
-
-def transport_failure(error: Exception, origin: str | None, answering: bool) -> LLMError:
-    if answering:
-        return LLMError(f"The connection to {origin} broke before the answer ended.", "truncated")
-    if isinstance(error, httpx.TimeoutException):
-        return LLMError(f"Connecting to {origin} took longer than timeouts.connect.", "timeout")
-    cause = error.__cause__ or error
-    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
-        return LLMError(
-            f"The certificate of {origin} is not trusted: {cause.certificate_error}. "
-            "For a private authority, set SSL_CERT_FILE to its certificate.",
-            code="connection",
-            retryable=False,
-        )
-    reason = " ".join((str(error) or type(error).__name__).split())[:300]
-    return LLMError(f"Could not reach {origin}: {reason}. Check base_url.", code="connection")

@@ -5,11 +5,16 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable
+from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import Field
+from pydantic import Field, SecretStr, field_validator, model_validator
 
-from llmbay import FieldError, Route, RouteSettings, Settings
+from llmbay import ANSWER_NEUTRAL, FieldError, Route, RouteSettings, Settings
+
+from ._proxies import Proxy
+
+DIRECT = "direct"
 
 
 class Timeouts(Settings):
@@ -22,12 +27,54 @@ class Timeouts(Settings):
     """Without any of the answer. Keep-alives do not reset it."""
 
 
+class Tls(Settings):
+    """Files of certificates. A relative path starts at llmbay's home folder."""
+
+    ca_file: str | None = None
+    """The authorities to trust on this route, in place of the system's."""
+    cert_file: str | None = None
+    """The certificate to show to a server that asks for one."""
+    key_file: str | None = None
+    """Its private key, unless `cert_file` holds that too."""
+
+    @field_validator("ca_file", "cert_file", "key_file", mode="before")
+    @classmethod
+    def _a_path(cls, path: Any) -> Any:
+        path = os.fspath(path) if isinstance(path, os.PathLike) else path
+        # Errors name these paths, so a private key that was pasted here must go no further.
+        if isinstance(path, str) and not (path and path.isprintable() and "-----" not in path):
+            raise ValueError("expected the path of a file, and not its contents")
+        return path
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise FieldError(("key_file",), "a key needs its certificate; add cert_file")
+        return self
+
+
 class HttpRouteSettings(RouteSettings):
     auth_header: str = Field(default="Authorization", pattern=r"^[A-Za-z0-9-]+$")
     """`Authorization` carries `Bearer KEY`; any other header carries the bare key."""
-    timeouts: Timeouts = Field(default_factory=Timeouts.model_construct)
-    overflow_phrases: tuple[str, ...] = ()
+    timeouts: Annotated[Timeouts, ANSWER_NEUTRAL] = Field(default_factory=Timeouts.model_construct)
+    overflow_phrases: Annotated[tuple[str, ...], ANSWER_NEUTRAL] = ()
     """More wordings by which this server says that a prompt is too long."""
+    tls: Annotated[Tls, ANSWER_NEUTRAL] = Field(default_factory=Tls.model_construct)
+    proxy: Annotated[SecretStr | None, ANSWER_NEUTRAL] = None
+    """The URL of an HTTP proxy, or `direct` for none. Unset, the environment decides."""
+
+    @field_validator("proxy")
+    @classmethod
+    def _a_proxy(cls, given: SecretStr | None) -> SecretStr | None:
+        if given is None:
+            return None
+        address = given.get_secret_value().strip()
+        if address != DIRECT:
+            try:
+                Proxy.at(address)
+            except ValueError as error:
+                raise ValueError(f"{error}; or the word {DIRECT}") from None
+        return SecretStr(address)
 
 
 def own_route(route: Route, prefix: str, public_url: str) -> Route:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from llmbay import Endpoint, Event, LLMError
+from llmbay import Endpoint, Event, FailedAttempt, LLMError
 
 from ._decoder import NOT_THE_PROTOCOL, Decoder
-from ._exchange import Exchange
 from ._failures import VendorError, request_id
 from ._sse import EventReader
+
+if TYPE_CHECKING:
+    from ._exchange import Exchange
 
 
 async def stream(
@@ -26,8 +29,11 @@ async def stream(
 ) -> AsyncGenerator[Event, None]:
     """POST `body`, and yield what `decoder` makes of the response.
 
-    If the server refuses the request outright, `instead` may give an amended one's stream.
+    If the server refuses the request outright, `instead` may give an amended one's stream. The
+    refusal is then listed among the failed attempts.
     """
+    from ._exchange import Exchange  # late, because it loads the HTTP stack
+
     exchange, reader, events = Exchange(endpoint), EventReader(), decoder.events
     try:
         with exchange.guarded() as watchdog:
@@ -52,6 +58,7 @@ async def stream(
                 _read_remains(exchange, reader, decoder)
     except LLMError as error:
         if error.code == "invalid_request" and not reader.head and (amended := instead(error)):
+            endpoint.failed_attempts.append(FailedAttempt.of(error))
             async with aclosing(amended):
                 async for event in amended:
                     yield event

@@ -1,0 +1,100 @@
+"""What aiohttp does not say or limit about its connections.
+
+It does not say whether a connection that broke had been used before, or had begun to answer, and
+only those two facts make a resend safe. It limits idle connections by age, but not by number.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Hashable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+
+_MOST_IDLE = 128  # connections
+_KEEP_ALIVE = 15  # seconds
+
+
+class HungUp(aiohttp.ClientConnectionError):
+    """The connection ended before the head of the response did.
+
+    aiohttp would silently repeat a GET after one of its own errors, but not after this one.
+    """
+
+    def __init__(self, line: _Line) -> None:
+        super().__init__("the server closed the connection before it had answered")
+        self.reused, self.heard, self.destination = line.reused, line.heard, line.destination
+
+
+class _Line(ResponseHandler):
+    """One connection, and what has happened on it during its latest request."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, idle: dict[_Line, None]) -> None:
+        super().__init__(loop)
+        self._idle = idle
+        self.reused = self.heard = False
+        self.destination: Hashable = None
+
+    def begin(self, destination: Hashable) -> None:
+        self._idle.pop(self, None)
+        self.reused, self.heard = self.destination is not None, False
+        self.destination = destination
+
+    def rest(self) -> None:
+        if self.is_connected():
+            self._idle[self] = None
+
+    def drop(self) -> None:
+        del self._idle[self]
+        if self.transport:
+            self.transport.abort()  # a polite TLS farewell could hold the descriptor for long
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = True
+        ResponseHandler.data_received(self, data)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._idle.pop(self, None)
+        super().connection_lost(exc)
+
+
+class Connector(aiohttp.TCPConnector):
+    """Keeps connections apart by destination: the origin, the proxy and the TLS context."""
+
+    def __init__(self) -> None:
+        # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
+        super().__init__(limit=0, keepalive_timeout=_KEEP_ALIVE)
+        self._idle: dict[_Line, None] = {}  # the longest idle comes first
+        self._factory = partial[ResponseHandler](_Line, asyncio.get_running_loop(), self._idle)
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
+        connection = await super().connect(req, *args, **kwargs)
+        line = connection.protocol
+        assert isinstance(line, _Line)
+        line.begin(req.connection_key)
+        connection.add_callback(line.rest)
+        if not line.reused:
+            # Only a new connection adds a descriptor. Making room just then lets a burst of any
+            # size use its connections again.
+            for oldest in list(islice(self._idle, max(0, len(self._idle) - _MOST_IDLE))):
+                oldest.drop()
+        return connection
+
+    def drop_idle(self, destination: Hashable) -> None:
+        for line in [line for line in self._idle if line.destination == destination]:
+            line.drop()
+
+
+class Response(aiohttp.ClientResponse):
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        line = connection.protocol
+        assert isinstance(line, _Line)
+        try:
+            return await super().start(connection)
+        except (aiohttp.ClientConnectionError, OSError) as error:
+            raise HungUp(line) from error
