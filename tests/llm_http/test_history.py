@@ -158,7 +158,9 @@ def test_a_history_goes_on_where_its_reasoning_cannot_be_read(
 ):
     history = begin(model)
     server.fails(400, refusal).answers("Ok")
-    assert kernel.complete(history, model=model).text == "Ok"
+    reply = kernel.complete(history, model=model)
+    assert reply.text == "Ok"
+    assert [(f.model, f.status) for f in reply.failed_attempts] == [(model, 400)]
     assert [state in request.content for request in server.requests[1:]] == [True, False]
     server.fails(400, refusal)
     with pytest.raises(LLMError, match=refusal):

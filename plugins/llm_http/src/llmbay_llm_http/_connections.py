@@ -1,13 +1,15 @@
 """What aiohttp does not say or limit about its connections.
 
 It does not say whether a connection that broke had been used before, or had begun to answer, and
-only those two facts make a resend safe. It limits idle connections by age, but not by number.
+only those two facts make a resend safe. It can lose a server's last words. And it limits idle
+connections by age, but not by number.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Hashable
+import socket
+from collections.abc import Hashable, Iterable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -29,6 +31,31 @@ class HungUp(aiohttp.ClientConnectionError):
     def __init__(self, line: _Line) -> None:
         super().__init__("the server closed the connection before it had answered")
         self.reused, self.heard, self.destination = line.reused, line.heard, line.destination
+
+
+class _Socket(socket.socket):
+    """Goes on reading after the peer has stopped listening.
+
+    asyncio drops a connection at the first failed write, unread. What the peer said before it hung
+    up, such as a TLS alert, is the only evidence of why it did. Reading then finds the end anyway.
+    """
+
+    @classmethod
+    def for_address(cls, address: aiohttp.AddrInfoType) -> socket.socket:
+        return cls(*address[:3])
+
+    def send(self, data: Any, flags: int = 0, /) -> int:
+        try:
+            return super().send(data, flags)
+        except (BrokenPipeError, ConnectionResetError):
+            return len(data)
+
+    def sendmsg(self, buffers: Iterable[Any], /, *rest: Any) -> int:
+        buffers = list(buffers)
+        try:
+            return super().sendmsg(buffers, *rest)
+        except (BrokenPipeError, ConnectionResetError):
+            return sum(map(len, buffers))
 
 
 class _Line(ResponseHandler):
@@ -68,9 +95,10 @@ class Connector(aiohttp.TCPConnector):
 
     def __init__(self) -> None:
         # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
-        super().__init__(limit=0, keepalive_timeout=_KEEP_ALIVE)
+        super().__init__(limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_Socket.for_address)
         self._idle: dict[_Line, None] = {}  # the longest idle comes first
-        self._factory = partial[ResponseHandler](_Line, asyncio.get_running_loop(), self._idle)
+        make_line: Any = partial(_Line, asyncio.get_running_loop(), self._idle)
+        self._factory = make_line  # aiohttp has no public way to choose its protocol class
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(req, *args, **kwargs)

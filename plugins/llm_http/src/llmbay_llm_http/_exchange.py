@@ -131,6 +131,8 @@ class Exchange:
         return text
 
     def _transport_failure(self, error: Exception) -> LLMError:
+        for secret in self._secrets:
+            secret.scrub(error)  # it stays within reach, as the failure's __context__
         origin = self._endpoint.route.origin
         if self._response is None:
             return network_failure(error, origin, self._proxy)

@@ -55,7 +55,7 @@ def proxy_from_environment(origin: str) -> Proxy | None:
     exempt = re.findall(r"[^\s,;]+", proxies.get("no", "").lower())
     if any(_covers(entry, target.scheme, host, port) for entry in exempt):
         return None
-    if urllib.request.proxy_bypass(host):  # macOS and Windows have lists of their own
+    if not exempt and urllib.request.proxy_bypass(host):  # macOS and Windows have their own lists
         return None
     try:
         return Proxy.at(address if "://" in address else f"http://{address}")
