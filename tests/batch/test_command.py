@@ -81,6 +81,14 @@ def test_options_reach_the_server_and_the_schema_checks_the_answer(server, write
     assert records("out.jsonl")[0]["output"] == 12
 
 
+def test_the_command_is_told_how_to_read_its_file(server, records):
+    Path("in.tsv").write_text('prompt\n"Café\n', encoding="cp1252")
+    arguments = ["batch", "in.tsv", "-o", "out.jsonl", "--encoding", "cp1252", "--quoting", "none"]
+    assert "not a workbook" in CliRunner().invoke(main, [*arguments, "--sheet", "A"]).stderr
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert records("out.jsonl")[0]["text"] == '"CAFÉ'
+
+
 def test_a_terminal_shows_progress_with_tokens_and_cost(server, write_prompts):
     termios = pytest.importorskip("termios")
     write_prompts("a", "b")

@@ -37,7 +37,7 @@ def test_files_as_people_save_them_give_the_same_prompts(kernel, asked, name, co
     ("name", "content", "complaint"),
     [
         ("a.jsonl", '"a"\n\n{"prompt": "b"\n', "line 3: .*one object on each line"),
-        ("a.jsonl", '[{"prompt": "a"}]', "line 1: this is not a JSON object"),
+        ("a.jsonl", '"a"\n[{"prompt": "a"}]', "line 2: this is not a JSON object"),
         ("a.jsonl", "[" * 100_000, "line 1: "),
         ("a.jsonl", '"a"\n{"prompt": " "}\n{"text": "c"}', "line 2: it has no prompt.*\n.*line 3"),
         ("a.jsonl", '{"prompt": 7}', "line 1: its prompt is not text"),
@@ -73,11 +73,68 @@ def test_a_long_cell_keeps_its_lines_and_indentation(kernel, asked):
 
 
 def test_a_rows_options_override_the_batchs_and_other_fields_are_reported(kernel, model):
-    content = "prompt,System,Max tokens,temprature\na,Be brief,50,1\nb,,,\n"
+    content = "prompt,system,max_tokens,temprature\na,Be brief,50,1\nb,,,\n"
     summary = run(kernel, "a.csv", content, system="Be kind", max_tokens=99)
     sent = [(r.messages[0].text, r.params.max_tokens) for r in model.requests]
     assert sent == [("Be brief", 50), ("Be kind", 99)]
     assert summary.unsent_fields == ["temprature"]
+
+
+@pytest.mark.parametrize(
+    ("written", "option"),
+    [("System", "system"), ("MODEL", "model"), ("Max tokens", "max_tokens"), ("topP", "top_p")],
+)
+def test_a_name_that_resembles_an_option_stops_the_batch_once(kernel, asked, written, option):
+    files = {
+        "a.csv": f"prompt,{written}\na,1\nb,2\n",
+        "a.jsonl": f'"a"\n{{"prompt": "b", "{written}": 1}}',
+    }
+    for name, content in files.items():
+        with pytest.raises(BatchError, match=f"'{written}'.*exactly {option}.*as data") as caught:
+            run(kernel, name, content)
+        assert "\n" not in str(caught.value)
+    assert asked() == []
+    run(kernel, "a.csv", files["a.csv"], template="{prompt}")
+    assert asked() == ["a", "b"]
+
+
+def test_only_the_listed_columns_are_options(kernel, model):
+    names = ["timeout", "logprobs", "top_k", "presence_penalty", "user", "tenant", "api_key"]
+    names += ["base_url", "output", "extra_headers"]
+    summary = run(kernel, "a.csv", f"prompt,{','.join(names)}\na{',1' * len(names)}\n")
+    assert (summary.answered, summary.unsent_fields) == (1, names)
+    assert model.requests[0].params.given() == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("a.tsv", "id\tprompt\n1\t{}\n2\t{}\n3\t{}\n"),
+        ("a.tsv", "prompt\tid\r\n{}\t1\r\n{}\t2\r\n{}\t3"),
+        ("a.tsv", "prompt\n{}\n{}\n{}\n"),
+        ("a.csv", "id\tprompt\n1\t{}\n2\t{}\n3\t{}\n"),
+    ],
+)
+@pytest.mark.parametrize("last", ['it is 6"', 'a 6" screen', "no quote"])
+def test_a_stray_quote_among_tabs_merges_no_rows(kernel, asked, name, layout, last):
+    prompts = ['"Best phone', "meh", last]
+    with pytest.raises(BatchError, match=r"line 2: .*--quoting none"):
+        run(kernel, name, layout.format(*prompts))
+    run(kernel, name, layout.format(*prompts), quoting="none")
+    assert asked() == prompts
+
+
+@pytest.mark.parametrize(
+    ("content", "quoting", "prompt"),
+    [
+        ('id\tprompt\n1\t"a\n""b"""\n', None, 'a\n"b"'),
+        ('id\tprompt\n1\t"if a:\n\tb"\n', "csv", "if a:\n\tb"),
+        ('"id"\t"prompt"\n"1"\t"if a:\n\tb"\n', None, "if a:\n\tb"),
+    ],
+)
+def test_a_quoted_cell_among_tabs_keeps_its_lines(kernel, asked, content, quoting, prompt):
+    run(kernel, "a.tsv", content, quoting=quoting)
+    assert asked() == [prompt]
 
 
 def test_with_a_template_every_field_is_data(kernel, asked, records):

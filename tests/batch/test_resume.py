@@ -157,3 +157,12 @@ def test_an_unusable_output_is_refused_before_paying(kernel, asked, write_prompt
     with pytest.raises(BatchError, match=complaint):
         complete_file(kernel, write_prompts("a"), name)
     assert asked() == []
+
+
+def test_a_batch_resumes_after_an_options_column_gets_its_exact_name(kernel, asked, records):
+    Path("in.csv").write_text("prompt,Max tokens\na,5\n")
+    complete_file(kernel, "in.csv", "out.csv", template="{prompt}")
+    Path("in.csv").write_text("prompt,max_tokens\na,5\nb,6\n")
+    complete_file(kernel, "in.csv", "out.csv", mix=True)
+    assert asked() == ["a", "b"]
+    assert [record["text"] for record in records("out.csv")] == ["A", "B"]

@@ -14,12 +14,14 @@ from llmbay import AsyncKernel, Kernel, LLMError, Options, Request
 from llmbay_tokens import cost
 
 from ._errors import BatchError, NoModelError
-from ._input import Fields, plain_name, read_rows
+from ._fields import Fields
+from ._input import InputFile
 from ._many import DEFAULT_CONCURRENCY, Prompt, Result, complete_many, reusable
 from ._output import OutputFile
 from ._prompts import OwnPrompts, Template
 from ._records import copied, make_record, options_digest, row_digest
 from ._rows import RowStore
+from ._table import Quoting
 
 T = TypeVar("T")
 _MOST_NAMED = 10  # bad rows, or fields that are not sent
@@ -60,6 +62,9 @@ def complete_file(
     destination: File,
     *,
     template: str | None = ...,
+    encoding: str | None = ...,
+    quoting: Quoting | None = ...,
+    sheet: str | None = ...,
     concurrency: int = ...,
     mix: bool = ...,
     progress: Progress | None = ...,
@@ -72,6 +77,9 @@ def complete_file(
     destination: File,
     *,
     template: str | None = ...,
+    encoding: str | None = ...,
+    quoting: Quoting | None = ...,
+    sheet: str | None = ...,
     concurrency: int = ...,
     mix: bool = ...,
     progress: Progress | None = ...,
@@ -83,6 +91,9 @@ def complete_file(
     destination: File,
     *,
     template: str | None = None,
+    encoding: str | None = None,
+    quoting: Quoting | None = None,
+    sheet: str | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     mix: bool = False,
     progress: Progress | None = None,
@@ -90,13 +101,16 @@ def complete_file(
 ) -> Summary | Coroutine[Any, Any, Summary]:
     """Answer the rows of `source` that `destination` has no answer for.
 
+    `encoding`, `quoting` and `sheet` say how to read `source`.
+
     `mix` accepts finished rows that were made with other options. `progress` is called before
     the first request and after each row.
     """
     if Path(source).resolve() == Path(destination).resolve():
         raise BatchError(f"{source} is both the input and the output. Choose another output.")
+    rows = InputFile(Path(source), encoding, quoting, sheet)
     aio = kernel.aio if isinstance(kernel, Kernel) else kernel
-    job = _Job(aio, Path(source), OutputFile(Path(destination)), template, options)
+    job = _Job(aio, rows, OutputFile(Path(destination)), template, options)
     running = job.run(concurrency, mix, progress or (lambda summary: None))
     return kernel.run(running) if isinstance(kernel, Kernel) else running
 
@@ -105,15 +119,15 @@ class _Job:
     def __init__(
         self,
         kernel: AsyncKernel,
-        source: Path,
+        source: InputFile,
         output: OutputFile,
         template: str | None,
         options: Options,
     ) -> None:
         self._kernel, self._source, self._output = kernel, source, output
-        self._prompts = OwnPrompts() if template is None else Template(template)
         # Fixed here, so that a change of the default model does not switch it mid-file.
         model = options.get("model") or kernel.host.generation.model
+        self._prompts = OwnPrompts(model) if template is None else Template(template)
         self._options, sample = reusable(options | {"model": model})
         if model:
             self._check_route(model)
@@ -139,19 +153,19 @@ class _Job:
     async def _read_input(self, store: RowStore) -> None:
         summary, prompts = self._summary, self._prompts
         faults: list[str] = []
-        async for line, row in _paced(read_rows(self._source, prompts.is_header, prompts.wanted)):
+        async for line, row in _paced(self._source.rows(prompts)):
             try:
                 fields = self._checked(row)
             except ValueError as error:
-                faults.append(f"{self._source}, line {line}: {error}")
+                faults.append(f"{self._source}, {self._source.place(line)}: {error}")
                 if len(faults) == _MOST_NAMED:
                     break
                 continue
             summary.rows += 1
             store.add(summary.rows, line, row_digest(fields), fields)
             self._output.add_columns(copied(fields))
-            for name in fields:
-                if name not in summary.unsent_fields and plain_name(name) not in prompts.used:
+            for name in prompts.unsent(fields):
+                if name not in summary.unsent_fields:
                     summary.unsent_fields = [*summary.unsent_fields, name][:_MOST_NAMED]
         if faults or not summary.rows:
             found = "\n".join(faults) or f"{self._source} has no rows."
@@ -237,7 +251,8 @@ class _Job:
         summary = self._summary
         if result.error:
             summary.failed += 1
-            summary.first_failure = summary.first_failure or f"line {line}: {result.error}"
+            failure = f"{self._source.place(line)}: {result.error}"
+            summary.first_failure = summary.first_failure or failure
         else:
             summary.answered += 1
         if result.error and not result.error.spent:

@@ -18,9 +18,11 @@ from typing import Any, TextIO
 import msgspec
 
 from ._errors import BatchError
-from ._input import SEPARATORS, UNDECODED, Fields, allow_long_cells
+from ._fields import Fields
 from ._prompts import as_text
 from ._records import FINGERPRINT, FORMAT, OUTCOME
+from ._table import SEPARATORS, allow_long_cells
+from ._text import UNDECODED
 
 _JSONL_SUFFIXES = (".jsonl", ".ndjson")
 _RECORD_START = '{"row":'

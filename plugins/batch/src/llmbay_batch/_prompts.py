@@ -9,11 +9,10 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Params
-
 from ._errors import BatchError
-from ._input import Fields, plain_name
+from ._fields import Fields, plain_name
 from ._many import Prompt
+from ._openai_lines import ENVELOPE, is_openai_line, openai_request
 
 # A column may have any name, so whatever is in braces is one, and a misspelt name is an error and
 # not a part of the prompt. Only what is plainly JSON needs no doubled braces.
@@ -21,24 +20,41 @@ _BRACES = re.compile(r"""\{\{|\{(?!\s*["']|[\s.…]*\})(?P<name>[^{}]+)\}|[{}]""
 _ESCAPE_ADVICE = "braces that name no field are doubled, {{like this}}"
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["'\]]""")
 _INPUTS = {"prompt", "messages"}
-_OPTIONS = {"model", "system", "tools", *Params.model_fields} - {"extra_headers"}
+# These are listed, and not taken from the kernel, so that a new call option never turns somebody's
+# data column into an option.
+_OPTIONS = {
+    *("model", "system", "tools", "max_tokens", "temperature", "top_p", "stop", "seed"),
+    *("reasoning_effort", "tool_choice", "parallel_tool_calls", "extra_body"),
+}
+_OPTIONS_BY_LETTERS = {name.replace("_", ""): name for name in _OPTIONS}
+_USED = _INPUTS | _OPTIONS
 _JSON_IN_A_CELL = {"messages", "tools", "extra_body"}
 
 
 class OwnPrompts:
     """Each row has its prompt, and may have options."""
 
-    used = _INPUTS | _OPTIONS
     wanted = "a prompt column (for other columns, use a template)"
+
+    def __init__(self, batch_model: str | None) -> None:
+        self._batch_model = batch_model
+
+    def unsent(self, fields: Fields) -> list[str]:
+        used = _USED | ENVELOPE if is_openai_line(fields) else _USED
+        return [name for name in fields if plain_name(name) not in used]
 
     def is_header(self, names: set[str]) -> bool:
         return bool(names & _INPUTS)
 
     def prompt(self, fields: Fields) -> Prompt:
         """Raises ValueError for a row that makes none."""
+        _refuse_near_misses(fields)
+        found = _by_plain_name(fields, _USED)
+        if is_openai_line(fields):
+            found = openai_request(fields, self._batch_model) | found
         given = {
             name: _decoded(name, value)
-            for name, value in _by_plain_name(fields, self.used).items()
+            for name, value in found.items()
             if value not in (None, "", [])
         }
         for name in given.keys() & {"prompt", "system", "model"}:
@@ -65,6 +81,9 @@ class Template:
 
     def is_header(self, names: set[str]) -> bool:
         return names >= self.used
+
+    def unsent(self, fields: Fields) -> list[str]:
+        return [name for name in fields if plain_name(name) not in self.used]
 
     def prompt(self, fields: Fields) -> Prompt:
         """Raises ValueError for a row that makes none."""
@@ -96,6 +115,24 @@ def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return msgspec.json.encode(value).decode()
+
+
+def _refuse_near_misses(fields: Fields) -> None:
+    """`Stop` may be the option or a bus stop, and either guess could be silently wrong."""
+    meant = {
+        name: option
+        for name in fields
+        if (option := _OPTIONS_BY_LETTERS.get(plain_name(name).replace("_", ""), name)) != name
+    }
+    if meant:
+        raise BatchError(
+            "\n".join(
+                f"The field {name!r} resembles the option {option}. To send it as that option, "
+                f"name it exactly {option}. To keep it as data, rename it, say to "
+                f"{option}_data, or pass --template '{{prompt}}'. Nothing was sent."
+                for name, option in meant.items()
+            )
+        )
 
 
 def _by_plain_name(fields: Fields, used: set[str]) -> Fields:

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from llmbay import ToolCall, Usage
 
-from ._input import Fields, plain_name
+from ._fields import Fields, plain_name
 from ._many import Result
 
 FORMAT = 1

@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from ._errors import BatchError
-from ._input import Fields
+from ._fields import Fields
 
 _encode, _decode = msgspec.json.encode, msgspec.json.decode
 

@@ -38,6 +38,13 @@ def llmbay_commands() -> list[click.Command]:
 )
 @click.option("-s", "--system", help="A system prompt for every row.")
 @click.option("--template", help="Make each prompt from the row: 'Translate: {review}'.")
+@click.option("--encoding", metavar="NAME", help="SOURCE's, such as cp1252. Default: UTF-8.")
+@click.option(
+    "--quoting",
+    type=click.Choice(["csv", "none"]),
+    help="Whether a table's quotes enclose cells (csv) or are plain text (none).",
+)
+@click.option("--sheet", metavar="NAME", help="The sheet to read, if several would do.")
 @click.option(
     "--schema",
     type=click.Path(readable=False),
@@ -60,7 +67,7 @@ def llmbay_commands() -> list[click.Command]:
 def batch(
     source: Path, destination: Path, schema: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Answer every row of a JSONL or CSV file.
+    """Answer every row of a CSV, TSV, Excel, JSONL or JSON file.
 
     Each row of SOURCE has a `prompt`, or the fields that --template names. Run the command
     again to go on after an interruption, or to try failed rows again. Finished rows are kept.
