@@ -95,8 +95,9 @@ def test_a_bad_sheet_is_explained(kernel, asked, rows, replace, complaint):
     assert asked() == []
 
 
-def test_a_workbook_bomb_is_refused(kernel):
-    padding = ("<sheetData>", "<sheetData>" + " " * 33 * 2**20)
+@pytest.mark.parametrize(("filler", "count"), [(" ", 33 * 2**20), ("<c/>", 2**20)])
+def test_a_workbook_bomb_is_refused(kernel, filler, count):
+    padding = ("</row></sheetData>", f"{filler * count}</row></sheetData>")
     with pytest.raises(BatchError, match="over 32 MiB and over 200 times its size"):
         run(kernel, workbook(A=[["prompt"], ["a"]]), padding)
 

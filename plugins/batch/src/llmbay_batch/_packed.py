@@ -22,6 +22,7 @@ Binary = io.BufferedReader | gzip.GzipFile
 
 _ALWAYS_ALLOWED = 32 * 2**20  # bytes
 _MOST_GROWTH = 200  # times the file's size
+_TAG_WEIGHT = 50  # bytes; an XML tag costs far more to parse and hold than its few characters
 _GZIP = b"\x1f\x8b"
 
 
@@ -40,9 +41,9 @@ class Allowance:
                 f"{_MOST_GROWTH} times its size. If you trust it, {self._remedy}."
             )
 
-    def drain(self, file: IO[bytes] | gzip.GzipFile) -> None:
+    def drain(self, file: IO[bytes] | gzip.GzipFile, tag_weight: int = 0) -> None:
         while chunk := file.read(2**20):
-            self.spend(len(chunk))
+            self.spend(len(chunk) + tag_weight * chunk.count(b"<"))
 
 
 @contextlib.contextmanager
@@ -72,4 +73,4 @@ def measure_zip(archive: zipfile.ZipFile, allowance: Allowance) -> None:
             raise zipfile.BadZipFile("it is compressed by an unusual method")
         member.file_size = sys.maxsize  # or else reading would end at the declared size
         with archive.open(member) as file:
-            allowance.drain(file)
+            allowance.drain(file, _TAG_WEIGHT)
