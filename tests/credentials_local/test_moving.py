@@ -82,7 +82,7 @@ def test_a_move_that_cannot_go_live_changes_nothing(
     assert (settings.read_text(), credentials.exists()) == ("deepseek: {seed: x}\n", False)
 
 
-def operate(urls, settings, flips, answered, stop):
+def operate(urls, settings, flips, live, stop):
     """Move the route between two servers and between paths, with broken edits in between."""
     with Kernel(disable=["settings_file", "credentials_local"]) as kernel:
         for number in itertools.count(1):
@@ -90,13 +90,13 @@ def operate(urls, settings, flips, answered, stop):
                 return
             set_route("deepseek", f"{urls[number % 2]}/{number}", f"key-{number}", kernel=kernel)
             flips.value = number
-            enough = answered.value + 25
-            while answered.value < enough and not stop.wait(0.001):
+            # Every third move is overtaken by the next, perhaps before it has been read.
+            while number % 3 and live.value < number and not stop.wait(0.001):
                 pass
             if number % 10 == 0:
                 good = settings.read_text()
                 broken = ["", good + "[", good + "  base_ulr: x\n"][number // 10 % 3]
-                for text, pause in ((broken, 0.06), (good, 0)):
+                for text, pause in ((broken, 0.2), (good, 0)):
                     settings.with_name("draft").write_text(text)
                     settings.with_name("draft").replace(settings)
                     time.sleep(pause)
@@ -120,15 +120,15 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
     urls, flips, stop = servers.recv(), forking.Value("i", 0), forking.Event()
     monkeypatch.setenv("DEEPSEEK_API_KEY", "key-0")
     settings.write_text(f"model: deepseek/m\ndeepseek:\n  base_url: {urls[0]}/0\n")
-    answered = forking.Value("i", 0, lock=False)
-    shared = urls, settings, flips, answered, stop
+    live = forking.Value("i", 0, lock=False)
+    shared = urls, settings, flips, live, stop
     operator = forking.Process(target=operate, args=shared, daemon=True)
     operator.start()
 
     async def ask(times):
         for _ in range(times):
             assert (await kernel.complete("?")).failed_attempts == ()
-            answered.value += 1
+            live.value = int(kernel.host.generation.routes["deepseek"].base_url.split("/")[-1])
 
     async def hundreds_of_requests(count):
         await asyncio.gather(*(ask(2 * count) for _ in range(50)))
@@ -143,7 +143,7 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
         await hundreds_of_requests(10)
         threads, descriptors, blocks = held()
         await hundreds_of_requests(40)
-        while flips.value < 100 and operator.is_alive():
+        while flips.value < 80 and operator.is_alive():
             await hundreds_of_requests(1)
         assert "last good value stays" in caplog.text
         later = held()

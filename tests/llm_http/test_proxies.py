@@ -1,5 +1,6 @@
 """Which way a request goes, and who sees the key and the proxy's password."""
 
+import asyncio
 import base64
 import contextlib
 import logging
@@ -12,7 +13,7 @@ import aiohappyeyeballs
 import pytest
 from click.testing import CliRunner
 
-from llmbay import Kernel, LLMError, SettingsError, Source
+from llmbay import Kernel, LLMError, SettingsError
 from llmbay_cli import main
 from llmbay_testing import ScriptedServer
 
@@ -101,7 +102,8 @@ def test_no_proxy(connect, server, proxy, monkeypatch, host, no_proxy, direct):
     monkeypatch.setattr(aiohappyeyeballs, "start_connection", start_on_loopback)
     monkeypatch.setenv("HTTP_PROXY", proxy.url)
     monkeypatch.setenv("NO_PROXY", no_proxy.replace("PORT", port))
-    ask(connect(base_url=f"http://{host}:{port}"))
+    # On asyncio's own loop, since uvloop would ask the real resolver.
+    asyncio.run(connect(base_url=f"http://{host}:{port}").aio.complete("Hi", model="chat/m"))
     assert (len(server.requests), len(proxy.requests)) == (direct, not direct)
 
 
@@ -127,7 +129,7 @@ def test_a_stream_finishes_through_the_proxy_where_it_began(connect, server, pro
         pieces = stream.text()
         assert next(pieces) == "Li"
         changed = {"openai": {"routes": {"chat": {"proxy": "direct"}}}}
-        kernel.host.publish(Source("operator", changed))
+        kernel.host.source("test", 1).publish(changed)
         assert ask(kernel) == "Quito"
         proxy.release()
         assert list(pieces) == ["ma"]

@@ -9,7 +9,7 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from llmbay import LLMError, SettingsError, Source
+from llmbay import LLMError, SettingsError
 
 TRUSTING = {"ca_file": "ca.pem"}
 CLIENT = TRUSTING | {"cert_file": "me.pem", "key_file": "me.key"}
@@ -194,7 +194,7 @@ def test_a_stream_finishes_when_its_settings_change(connect, serve_tls, llmbay_h
         pieces = stream.text()
         assert next(pieces) == "Li"
         changed = {"openai": {"routes": {"chat": {"tls": {"ca_file": "other.pem"}}}}}
-        kernel.host.publish(Source("operator", changed))
+        kernel.host.source("test", 1).publish(changed)
         assert "not trusted" in lasting_failure(kernel)
         server.release()
         assert list(pieces) == ["ma"]

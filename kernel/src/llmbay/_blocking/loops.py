@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import importlib.util
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,8 +17,8 @@ from functools import partial
 from typing import Any
 
 from .._core.forks import reset_after_fork
-from .jobs import Job, Loop, post
-from .threads import gevent_is_in_charge, start_thread
+from .jobs import GLANCE, Job, Loop, post
+from .threads import Mailbox, gevent_is_in_charge, new_mailbox, start_thread
 
 _MOST_LOOPS = 16
 _SHUTDOWN_PATIENCE = 2.0  # seconds
@@ -27,27 +28,38 @@ class _ThreadForEach(ThreadPoolExecutor):
     """A pool refuses work once the main thread has returned, and can fill up with waiting calls."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return start_thread(partial(fn, *args, **kwargs), "llmbay-worker")
+        return start_thread(partial(fn, *args, **kwargs), "llmbay-worker", may_be_green=True)
+
+
+def _new_loop() -> Loop:
+    if gevent_is_in_charge() or not importlib.util.find_spec("uvloop"):
+        return asyncio.SelectorEventLoop()
+    import uvloop
+
+    return uvloop.new_event_loop()
 
 
 class _Background:
-    def __init__(self) -> None:
-        if importlib.util.find_spec("uvloop") and not gevent_is_in_charge():
-            import uvloop
+    loop: Loop
 
-            self.loop: Loop = uvloop.new_event_loop()
-        else:
-            self.loop = asyncio.SelectorEventLoop()
-        self.loop.set_default_executor(_ThreadForEach())
-        self._stopping = False
-        self.stopped = start_thread(self._run, "llmbay-loop")
+    def __init__(self) -> None:
+        self._stopping, made = False, new_mailbox()
+        self.stopped = start_thread(partial(self._run, made), "llmbay-loop")
+        while not (hasattr(self, "loop") or self.stopped.done()):
+            with contextlib.suppress(queue.Empty):
+                made.get(True, GLANCE)
+        if not hasattr(self, "loop"):
+            self.stopped.result()  # which raises why
 
     def stop(self) -> None:
         self._stopping = True
         post(self.loop, self.loop.stop)
 
-    def _run(self) -> None:
-        loop = self.loop
+    def _run(self, made: Mailbox) -> None:
+        loop = _new_loop()  # here, because gevent ties it to the thread that makes it
+        loop.set_default_executor(_ThreadForEach())
+        self.loop = loop
+        made.put(None)
         while not self._stopping:
             with contextlib.suppress(SystemExit, KeyboardInterrupt):  # raised by somebody's task
                 loop.run_forever()

@@ -18,8 +18,8 @@ def gevent_is_in_charge() -> bool:
     return bool(monkey and monkey.is_anything_patched())
 
 
-def start_thread(work: Callable[[], T], name: str) -> Future[T]:
-    """Run `work` on a thread of the OS, which keeps no program alive if it never returns."""
+def start_thread(work: Callable[[], T], name: str, *, may_be_green: bool = False) -> Future[T]:
+    """Run `work` on a thread that keeps no program alive. Under gevent too it is one of the OS."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -29,7 +29,7 @@ def start_thread(work: Callable[[], T], name: str) -> Future[T]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    if gevent_is_in_charge():  # there, a Thread is a greenlet
+    if gevent_is_in_charge() and not may_be_green:  # there, a Thread is a greenlet
         sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(run, ())
     else:
         threading.Thread(target=run, name=name, daemon=True).start()

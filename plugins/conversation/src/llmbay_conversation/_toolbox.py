@@ -184,7 +184,7 @@ async def _outcome(pending: Awaitable[object]) -> object:
 async def _in_thread(work: Callable[[], T]) -> T:
     """Unlike `asyncio.to_thread`, a call that hangs keeps neither a loop nor a program alive."""
     in_context = partial(contextvars.copy_context().run, work)
-    return await asyncio.wrap_future(start_thread(in_context, "llmbay-tool"))
+    return await asyncio.wrap_future(start_thread(in_context, "llmbay-tool", may_be_green=True))
 
 
 def _ended(calls: OpenCalls, position: int, value: object, *, is_error: bool) -> CallEnded:
