@@ -34,7 +34,7 @@ from ._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
 from ._tools.convert import ToolLike, to_tools
 from ._tools.output import Output
 from ._tools.schema import resolve_ref
-from ._tools.tool import Tool
+from ._tools.tool import Tool, ToolError
 
 __all__ = [
     "ANSWER_NEUTRAL",
@@ -101,6 +101,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolCallDelta",
+    "ToolError",
     "ToolLike",
     "ToolResult",
     "Tries",

@@ -18,10 +18,19 @@ from .problems import Mismatch
 from .schema import Schema, parse_json
 
 
+class ToolError(Exception):
+    """Raised by a tool whose message is meant for the model to read."""
+
+
 class Tool:
     """A name, a description and a JSON Schema. With `strict`, the provider enforces it too."""
 
     function: Callable[..., Any] | None = None
+    # These are for whoever runs the function, such as a conversation.
+    concurrent: bool = False
+    """Its calls may overlap with neighbouring calls that are marked too."""
+    needs_approval: bool = False
+    timeout: float | None = None
     _typed: type[pydantic.BaseModel] | None = None
 
     def __init__(
@@ -108,8 +117,8 @@ class Tool:
 
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self)[name] = value
-        if name not in ("function", "memo"):  # what was derived no longer holds, and may be shared
-            self.memo = {}
+        if name in ("name", "description", "parameters", "strict"):
+            self.memo = {}  # what was derived no longer holds, and may be shared
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
