@@ -1,6 +1,6 @@
 """Keep one pace for many processes, as a timeline in Redis on which each call books its time.
 
-Redis is used from one thread of our own, so no event loop is blocked, and a paused one cannot
+Redis is used from other threads, so no event loop is blocked, and a paused one cannot
 be mistaken for an outage. While Redis fails, every booking succeeds and the local pace holds.
 """
 
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, cast
 from urllib.parse import urlsplit
 
-from llmbay import Host, Route
+from llmbay import Host, Route, start_thread
 
 from ._pace import SLACK
 
@@ -31,22 +32,29 @@ class SharedPace:
         self._url, self._host = url, host
         parts = urlsplit(url)
         self._address = parts.netloc.rpartition("@")[2] or parts.path
-        self._thread = ThreadPoolExecutor(1, "llmbay-redis")
+        self._one_at_a_time = threading.Lock()
         self._client: Redis | None = None
         self._failed_at: float | None = None
 
     async def book(self, route: Route, seconds: float) -> float:
         """Take this much time and return 0, or return how long the timeline is still busy."""
-        return await asyncio.wrap_future(self._thread.submit(self._book, route, seconds, SLACK))
+        return await asyncio.wrap_future(self._in_thread(route, seconds, SLACK))
 
     def amend(self, route: Route, seconds: float) -> None:
         """Lengthen or shorten a booking, however busy the timeline is."""
-        self._thread.submit(self._book, route, seconds, _KEPT_MS / 1000)
+        self._in_thread(route, seconds, _KEPT_MS / 1000)
 
     def close(self) -> None:
-        """Calls in flight can still settle up. The thread ends when they let go of this."""
+        """Calls in flight can still settle up."""
         if self._client:
             self._client.connection_pool.disconnect(inuse_connections=False)
+
+    def _in_thread(self, route: Route, seconds: float, slack: float) -> Future[float]:
+        def book() -> float:
+            with self._one_at_a_time:
+                return self._book(route, seconds, slack)
+
+        return start_thread(book, "llmbay-redis", may_be_green=True)
 
     def _book(self, route: Route, seconds: float, slack: float) -> float:
         if self._failed_at and time.monotonic() - self._failed_at < _TRY_AGAIN_AFTER:

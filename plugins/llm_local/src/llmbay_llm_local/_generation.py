@@ -13,9 +13,9 @@ import torch
 
 from llmbay import Finish, LLMError, Params, Request, Usage
 
+from ._job import Job
 from ._model import ChatModel
 from ._text import DeltaStreamer
-from ._worker import Job
 
 # The process runs one job at a time, because torch's seed is global and loading patches torch.
 _torch_lock = threading.Lock()

@@ -21,8 +21,8 @@ from transformers.utils.logging import set_tqdm_hook
 
 from llmbay import Call, LLMError
 
+from ._job import Job
 from ._settings import LocalRoute
-from ._worker import Job
 
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"

@@ -2,57 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import wait
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
-from llmbay import Call, Event, Finish, LLMError, start_thread
+from llmbay import Call, Event, Finish, LLMError
+
+from ._job import THREAD_NAME, Cancelled, Job
 
 if TYPE_CHECKING:
     from ._model import ChatModel
-
-T = TypeVar("T")
-_THREAD_NAME = "llmbay-local"
-_CHECK_EVERY = 0.05  # seconds
-
-
-class Cancelled(BaseException):
-    """Stops a job. It is not an Exception, so that no library's fallback catches it."""
-
-
-def _program_is_exiting() -> bool:
-    """Whether only workers keep it alive, for streams that nobody is left to read."""
-    threads = (thread for thread in threading.enumerate() if thread.name != _THREAD_NAME)
-    return not any(thread.is_alive() and not thread.daemon for thread in threads)
-
-
-class Job:
-    """One call, as the worker's thread sees it."""
-
-    def __init__(self, call: Call) -> None:
-        self.call, self.cancelled = call, False
-        self.events: asyncio.Queue[Event | Exception] = asyncio.Queue()
-        self._loop = asyncio.get_running_loop()
-
-    def raise_if_cancelled(self) -> None:
-        if self.cancelled or _program_is_exiting():
-            raise Cancelled
-
-    def emit(self, event: Event | Exception) -> None:
-        try:
-            self._loop.call_soon_threadsafe(self.events.put_nowait, event)
-        except RuntimeError:  # The caller's loop has closed.
-            self.cancelled = True
-
-    def wait_for(self, download: Callable[[], T]) -> T:
-        """A download cannot be interrupted, so it gets a thread that can be left behind."""
-        result = start_thread(download, "llmbay-download")
-        while not wait([result], _CHECK_EVERY).done:
-            self.raise_if_cancelled()
-        return result.result()
 
 
 class Worker:
@@ -68,7 +28,7 @@ class Worker:
         with self._lock:
             self._jobs.append(job)
             if len(self._jobs) == 1:
-                threading.Thread(target=self._work, name=_THREAD_NAME, daemon=False).start()
+                threading.Thread(target=self._work, name=THREAD_NAME, daemon=False).start()
         try:
             while True:
                 if isinstance(event := await job.events.get(), Exception):
