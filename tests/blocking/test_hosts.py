@@ -145,3 +145,17 @@ print("answered", flush=True)
 os._exit(0)
 """
     assert run(program) == "answered"
+
+
+def test_ctrl_c_does_not_wait_for_code_that_blocks_the_loop(run):
+    program = """
+async def careless():
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    kernel.run(careless())
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert run(program) == "interrupted"

@@ -166,3 +166,17 @@ def test_a_task_that_exits_does_not_take_the_loop_with_it(kernel):
     with pytest.raises(SystemExit):
         kernel.run(leave())
     assert kernel.complete("Hi").text
+
+
+def test_an_observer_may_make_a_blocking_call_on_each_reload(model, llmbay_home, monkeypatch):
+    class WarmUp:
+        def llmbay_record(self, record):
+            if record.kind == "reload":
+                kernel.complete("Hi", model="scripted/m")
+
+    monkeypatch.setenv("K", "key")
+    kernel = Kernel({"scripted": {"api_key_env": "K"}}, [model, WarmUp])
+    with kernel:
+        (llmbay_home / "settings.yaml").write_text("scripted: {base_url: 'https://a'}\n")
+        kernel.reload()
+    assert [request.route.base_url for request in model.requests] == [None, "https://a"]

@@ -80,6 +80,17 @@ def test_broken_plugins_are_reported_by_name_and_the_others_work(install, model,
     assert caplog.text.count("a_missing_module") == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("unmade", "def __init__(self): 1 / 0"), ("mistyped", "def llmbay_lifspan(self): ...")],
+)
+def test_installed_middleware_that_cannot_load_stops_the_kernel(install, name, fault):
+    install(**{name: f"class Plugin:\n def llmbay_middleware(self): ...\n {fault}"})
+    with pytest.raises(PluginError, match=f"{name}.*must not go past"):
+        Kernel().status()
+    assert Kernel(disable=[name]).status().failed_plugins == {}
+
+
 @pytest.mark.parametrize("name", ["llm_retry", "retry", "llmbay-llm-retry"])
 def test_an_installed_plugin_can_be_disabled(name):
     with Kernel(disable=[name]) as kernel:

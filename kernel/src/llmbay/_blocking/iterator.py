@@ -16,9 +16,9 @@ from .loops import Loops
 T = TypeVar("T")
 _READ_AHEAD = 256  # items; bounds memory when a burst meets a slow reader
 _STALLED_AFTER = 10  # glances in which no loop has taken up the job
-# Seconds to wait for a cancelled job's clean-up. The garbage collector and signal handlers run at
-# any moment, perhaps while their thread holds a lock that the clean-up needs.
-_PATIENCE_ON_CLOSE, _PATIENCE_ON_DROP = 10.0, 1.0
+# Seconds to wait for a cancelled job's clean-up. The wait is bounded, because a signal handler or
+# the garbage collector may be running while its thread holds a lock that the clean-up needs.
+_PATIENCE_ON_CLOSE, _PATIENCE_IN_HASTE = 10.0, 1.0
 
 
 class BlockingIterator(Generic[T]):
@@ -49,7 +49,7 @@ class BlockingIterator(Generic[T]):
                     self._end(job)
                 item.run()
         except BaseException:
-            self.close()
+            self._cancel(_PATIENCE_IN_HASTE)
             raise
         raise StopIteration
 
@@ -67,7 +67,7 @@ class BlockingIterator(Generic[T]):
 
     def __del__(self) -> None:
         if hasattr(self, "_closed") and not sys.is_finalizing():
-            self._cancel(_PATIENCE_ON_DROP)
+            self._cancel(_PATIENCE_IN_HASTE)
 
     def _start(self) -> Job | None:
         if self._unstarted:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import math
 import queue
 import time
 from collections.abc import Awaitable, Callable
@@ -61,7 +62,7 @@ class Job:
         self.on_end: Callable[[Job], object] = lambda job: None
         self._unclaimed = [(work, context)]
         self._task: asyncio.Task[None] | None = None
-        self._interruptible = False
+        self._interruptible, self._give_up = False, math.inf
 
     def offer(self, loop: Loop) -> None:
         """Of the loops that it is offered to, the first to find the time runs it."""
@@ -74,8 +75,9 @@ class Job:
             post(loop, partial(self._stop, loop))
 
     def wait_for_end(self, seconds: float) -> None:
-        give_up = time.monotonic() + seconds
-        while not self.ended and time.monotonic() < give_up:
+        """Waits do not add up: the earliest limit that was ever given holds."""
+        self._give_up = min(self._give_up, time.monotonic() + seconds)
+        while not self.ended and time.monotonic() < self._give_up:
             with contextlib.suppress(queue.Empty):
                 self._end_mail.get(True, GLANCE)
 

@@ -12,7 +12,7 @@ import msgspec
 from .errors import PluginError, SettingsError
 from .generation import Findings, Generation, build
 from .layers import Layer, Locate
-from .plugins import Plugin
+from .plugins import Plugin, fail_closed
 from .results import Record
 from .routes import Route
 from .settings import FieldPath
@@ -37,7 +37,7 @@ class Live:
     """It is there from `begin` on."""
 
     def __init__(self, changed: Callable[[], None]) -> None:
-        self.begun = False
+        self.begun = self.running = False
         self.plugins: Sequence[Plugin] = ()
         self.readers: dict[str, Reader] = {}
         self.lock = threading.RLock()
@@ -57,7 +57,7 @@ class Live:
         stop, which in turn may be waiting for the thread that brought the change.
         """
         with self.lock:
-            self._waiting = {}
+            self._waiting, self.running = {}, False
 
     def begin(self, plugins: Sequence[Plugin], broken: Mapping[str, str]) -> None:
         """Build the first generation. With no last good value to keep, any refusal raises."""
@@ -71,7 +71,8 @@ class Live:
                 built = build(plugins, self._layers.values(), None)
                 _raise_for(built[1].refused)
                 for plugin in plugins:
-                    fail_closed(plugin, built[1].failed_plugins.get(plugin.name))
+                    if failure := built[1].failed_plugins.get(plugin.name):
+                        fail_closed(plugin.name, plugin.instance, failure)
             self.plugins, self._broken_plugins, self._waiting = plugins, broken, None
             self._advance(*built)
             for layer in waiting.values():
@@ -168,10 +169,13 @@ class Live:
             self.generation, self.begun = generation, True
         self._findings = findings
         self._unreadable.pop(mended, None)
+        # Before any observer hears of it, since one may make a call and wait for the answer.
+        self.running = self._waiting is None
+        self._changed()
         if is_new:
             number = generation.number
             self.record("reload", f"Generation {number} is live.", generation=number)
-        self.look_again()
+        self._report()
 
     def _report(self) -> None:
         found = self.findings()
@@ -228,15 +232,6 @@ class SettingsSource(msgspec.Struct, frozen=True):
         layers = [Layer(self.name, self.priority, form, locate) for form in forms]
         generation, findings = self._live.preview(layers)
         return Preview(findings.refused, generation.routes)
-
-
-def fail_closed(plugin: Plugin, failure: str | None) -> None:
-    """Middleware may be a guard, so a kernel does not start without it."""
-    if failure and "llmbay_middleware" in plugin.hooks:
-        raise PluginError(
-            f"Plugin {plugin.name!r} failed, and calls must not go past its middleware: {failure}. "
-            "Mend it, or leave it out with `disable=` or by uninstalling it."
-        )
 
 
 def _raise_for(refusals: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ import pluggy
 from .errors import PluginError, describe
 from .hooks import Hooks
 from .operations import Operation
-from .plugins import Hook, Plugin
+from .plugins import Hook, Plugin, fail_closed
 from .settings import Section
 
 _ORDERED = ("llmbay_credential", "llmbay_endpoint")
@@ -87,11 +87,13 @@ def load_all(
     disabled = set(map(_short, disable))
     already = {id(kind) for plugin in plugins for kind in (plugin.instance, type(plugin.instance))}
     for entry in metadata.entry_points(group="llmbay") if discover else ():
+        target = None
         try:
             if _short(entry.name) not in disabled and id(target := entry.load()) not in already:
                 installed.append(load_plugin(target, entry.name))
         except Exception as error:
             failures[entry.name] = describe(error)
+            fail_closed(entry.name, target, describe(error))
     loaded = [*plugins, *installed]
     for plugin in plugins:
         check_backend_hooks(plugin, own, loaded)
@@ -101,6 +103,7 @@ def load_all(
             plugins.append(plugin)
         except PluginError as error:
             failures[plugin.name] = describe(error)
+            fail_closed(plugin.name, plugin.instance, describe(error))
     return sorted(plugins, key=lambda plugin: plugin.name), failures
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from .errors import PluginError
 from .operations import Operation
 from .settings import Section
 
@@ -38,3 +39,12 @@ class Plugin(msgspec.Struct, frozen=True, eq=False):
 
     def ask(self, hook: str, **arguments: Any) -> Any:
         return self.hooks[hook](**arguments) if hook in self.hooks else None
+
+
+def fail_closed(name: str, plugin: object, failure: str) -> None:
+    """Middleware may be a guard, so a kernel does not start without it."""
+    if hasattr(plugin, "llmbay_middleware"):
+        raise PluginError(
+            f"Plugin {name!r} failed, and calls must not go past its middleware: {failure}. "
+            "Mend it, or leave it out with `disable=` or by uninstalling it."
+        )

@@ -13,9 +13,9 @@ from .forks import reset_after_fork
 from .generation import Generation
 from .keys import Keys
 from .layers import Layer
-from .live import Live, fail_closed
+from .live import Live
 from .loops import PerLoop, Signal
-from .plugins import Plugin
+from .plugins import Plugin, fail_closed
 from .status import Status
 
 Load = Callable[[], tuple[list[Plugin], dict[str, str]]]
@@ -27,7 +27,7 @@ class Runtime:
     """The view that plugins get."""
 
     def __init__(self, settings: Mapping[str, Any], load: Load) -> None:
-        self.running = self.closed = self._starting = False
+        self.closed = self._starting = False
         self.live = Live(lambda: self.keys.take_stock())
         self.keys = Keys(self.live)
         self.per_loop = PerLoop()
@@ -45,7 +45,7 @@ class Runtime:
                 raise RuntimeError("This kernel is closed. Make a new one.")
             if self._starting and not self.live.begun:
                 raise PluginError("There is no generation yet while plugins are starting.")
-            if self.running or self._starting:
+            if self.live.running or self._starting:
                 return
             self._starting = True
             try:
@@ -53,10 +53,9 @@ class Runtime:
                 self._read_environment()
                 self._enter_all()
                 self.live.begin(list(self._lifespans), self._broken)
-                self.running = True
             finally:
                 self._starting = False
-                if not self.running:
+                if not self.live.running:
                     self._leave_all()
 
     def swap(self, old: Plugin | None, new: Plugin | None) -> None:
@@ -78,7 +77,7 @@ class Runtime:
         return self.started().live.generation
 
     def started(self) -> Runtime:
-        if not self.running:
+        if not self.live.running:
             self.start()
         return self
 
@@ -96,7 +95,7 @@ class Runtime:
     def close(self) -> None:
         with self._lock:
             self.live.pause()
-            self.running, self.closed = False, True
+            self.closed = True
             self.per_kernel.clear()
             self._leave_all()
 
@@ -104,7 +103,7 @@ class Runtime:
         """Forget the parent's lifespans without ending them. The next use starts new ones."""
         inherited = self._lifespans, self.per_loop
         self._lifespans, self.per_loop, self.keys.changed = {}, PerLoop(), Signal()
-        self.running = self._starting = False
+        self._starting = False
         self._lock, self.live.lock = threading.RLock(), threading.RLock()
         self.live.pause()
         return inherited
@@ -129,7 +128,7 @@ class Runtime:
                 raise
             except Exception as error:
                 self._broken[plugin.name] = describe(error)
-                fail_closed(plugin, describe(error))
+                fail_closed(plugin.name, plugin.instance, describe(error))
 
     def _enter(self, plugin: Plugin) -> None:
         stack = ExitStack()
