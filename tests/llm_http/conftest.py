@@ -49,6 +49,18 @@ def kernel(connect):
     return connect()
 
 
+@pytest.fixture(params=["complete", "stream"])
+def ask(request, kernel):
+    """The reply to a call, which is made in each of the two ways."""
+
+    def read_to_the_end(*arguments, **options):
+        with kernel.stream(*arguments, **options) as stream:
+            list(stream)
+        return stream.reply
+
+    return kernel.complete if request.param == "complete" else read_to_the_end
+
+
 @pytest.fixture
 def sent(kernel, server):
     """The body that a call sends."""

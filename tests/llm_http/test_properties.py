@@ -1,5 +1,6 @@
-"""Where the bytes of a stream are cut, or where they end, never changes what is true."""
+"""Where the bytes of a response are cut, or where they end, never changes what is true."""
 
+import json
 import urllib.request
 
 import pytest
@@ -27,11 +28,10 @@ def protocol(request):
 
 @pytest.fixture
 def body_of(server, protocol):
-    def body_of(answer):
+    def body_of(answer, stream=True):
         server.plays(answer)
-        with urllib.request.urlopen(
-            f"{server.url}/{PATHS[protocol]}", b'{"model": "m"}'
-        ) as response:
+        asked = json.dumps({"model": "m", "stream": stream}).encode()
+        with urllib.request.urlopen(f"{server.url}/{PATHS[protocol]}", asked) as response:
             return response.read()
 
     return body_of
@@ -77,3 +77,13 @@ def test_ending_at_any_byte_gives_an_error_or_the_whole_reply(body_of, read):
         assert outcome in ("truncated", "empty_response", ("满潮", "", [call])), body[:end]
         whole += [end] * isinstance(outcome, tuple)
     assert len(body) - 20 < whole[0] <= whole[-1] == len(body)
+
+
+def test_one_body_that_ends_at_any_byte_is_an_error(body_of, read):
+    call = ("note", {"n": 12})
+    body = body_of(Answer(["满"], calls=[call], usage=None), stream=False)
+    assert read([body]) == ("满", "", [call])
+    for end in range(len(body)):
+        with pytest.raises(LLMError) as caught:
+            read([body[:end]], drop=end % 50 == 1)
+        assert caught.value.code in ("truncated", "empty_response"), body[:end]

@@ -77,7 +77,7 @@ def test_a_dialect_is_followed_and_can_be_overridden_by_the_field(server):
     with preset(
         "mistral", base_url=server.url, api_key_env=None, dialect={"streamOptions": True}
     ) as kernel:
-        kernel.complete(history, model="r/m", seed=1)
+        list(kernel.stream(history, model="r/m", seed=1))
     body = server.requests[0].body
     assert (body["random_seed"], "stream_options" in body) == (1, True)
     sent_id = body["messages"][2]["tool_call_id"]

@@ -27,10 +27,10 @@ TEXT_ITEM = w.message_item(0, WORDS)
 
 
 @pytest.fixture
-def play(kernel, server):
+def play(ask, server):
     def play(protocol, turn, **options):
         server.plays(turn)
-        return kernel.complete("Hi", model=f"{protocol}/m", tools=TOOLS, **options)
+        return ask("Hi", model=f"{protocol}/m", tools=TOOLS, **options)
 
     return play
 

@@ -25,6 +25,8 @@ def request_type(protocol):
 
 
 def faults(value, kind, where="body"):
+    if where == "body.stream":  # the types of the two forms differ in this field alone
+        kind = bool
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Annotated, typing.Required, typing.NotRequired):
         return faults(value, arguments[0], where)

@@ -55,13 +55,13 @@ class AsyncKernel:
 
     async def complete(self, messages: Input, **options: Unpack[Options]) -> Reply:
         """The whole, checked reply, or `LLMError`."""
-        return await self._prepare(messages, options, restartable=True).finish()
+        return await self._prepare(messages, options).finish()
 
     def stream(
         self, messages: Input, *, restart: bool = False, **options: Unpack[Options]
     ) -> AsyncStream:
         """Events as they arrive. Only with `restart` may the answer start over after a delta."""
-        return AsyncStream(self._prepare(messages, options, restart))
+        return AsyncStream(self._prepare(messages, options, restart, wants_deltas=True))
 
     async def perform(self, operation: Operation, request: BaseRequest) -> Any:
         """The result of an operation that a plugin has added, or `LLMError`."""
@@ -101,13 +101,14 @@ class AsyncKernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return AsyncKernel, self._arguments
 
-    def _prepare(self, messages: Input, options: Options, restartable: bool) -> CallState:
+    def _prepare(
+        self, messages: Input, options: Options, restart: bool = True, wants_deltas: bool = False
+    ) -> CallState:
         self._runtime.started()
         request = Request.build(self.host, messages, **options)
         history = paired(request.messages, first_position=-1 if options.get("system") else 0)
-        return CallState(
-            self.host, request.replace(messages=history, restartable=restartable), self
-        )
+        request = request.replace(messages=history, restartable=restart, wants_deltas=wants_deltas)
+        return CallState(self.host, request, self)
 
     def _add_plugin(self, target: object) -> PluginHandle:
         self._runtime.start()
@@ -134,14 +135,14 @@ class Kernel:
         self._close_loops = weakref.finalize(self, self._loops.close)
 
     def complete(self, messages: Input, **options: Unpack[Options]) -> Reply:
-        state = self.aio._prepare(messages, options, restartable=True)
+        state = self.aio._prepare(messages, options)
         reply: Reply = BlockingIterator(lambda job: state.finish(), self._loops, self).result()
         return reply
 
     def stream(
         self, messages: Input, *, restart: bool = False, **options: Unpack[Options]
     ) -> Stream:
-        state = self.aio._prepare(messages, options, restart)
+        state = self.aio._prepare(messages, options, restart, wants_deltas=True)
         return Stream(state, self.iterate(state.events(), read_past=lambda event: True))
 
     def perform(self, operation: Operation, request: BaseRequest) -> Any:

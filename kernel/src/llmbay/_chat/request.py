@@ -50,6 +50,8 @@ class Request(BaseRequest, frozen=True):
     output: Output | None = None
     appended: int = 0
     """How many of the last messages middleware has added to the caller's latest turn."""
+    wants_deltas: bool = True
+    """The caller reads the answer as it comes. If not, a backend may fetch it in one piece."""
 
     @classmethod
     def build(cls, host: Host, given: Input, /, **options: Unpack[Options]) -> Self:
@@ -80,7 +82,9 @@ class Request(BaseRequest, frozen=True):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        make = partial(Request, model=self.model, restartable=self.restartable)
+        make = partial(
+            Request, model=self.model, restartable=self.restartable, wants_deltas=self.wants_deltas
+        )
         return make, (self.messages, self.tools, self.params, self.output)
 
 

@@ -38,6 +38,9 @@ class _Extensible(Params):
     # Unknown fields are refused before this applies, so the extras are other plugins' keys.
     model_config = ConfigDict(extra="allow")
 
+    stream: Annotated[Literal["auto", "always", "never"] | None, ANSWER_NEUTRAL] = None
+    """Whether the server is asked for a stream. Under `auto`, the way of calling decides."""
+
     def plugin_key(self, name: str) -> Any:
         """The validated value of a key that a plugin's `Section` added, or None."""
         return (self.model_extra or {}).get(name)

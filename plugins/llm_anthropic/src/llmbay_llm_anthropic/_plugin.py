@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator
 
 from llmbay import Call, Endpoint, Event, LLMError, ModelFacts, Route, Section, hookimpl
-from llmbay_llm_http import list_models, own_route, stream, with_urls, without_state
+from llmbay_llm_http import Post, ask, list_models, own_route, with_urls, without_state
 
 from ._history import has_lost_binding
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, Thinking
 from ._request import VERSION, encode_request
 from ._settings import AnthropicSettings
 from ._stream import MessagesDecoder
+
+# Anthropic asks for a stream where an answer could take ten minutes, at 128,000 tokens an hour.
+_MOST_IN_ONE_BODY = 128_000 // 6
 
 
 class Anthropic:
@@ -49,8 +52,13 @@ def _attempt(call: Call, unbound: bool) -> AsyncGenerator[Event, None]:
         amended = without_state(call) if "Invalid `signature`" in str(refusal) else None
         return _attempt(amended, unbound) if amended else None
 
-    body, headers = encode_request(call, unbound)
-    return stream(call, _path(call, "/messages"), body, MessagesDecoder(unbound), headers, instead)
+    def write(streams: bool) -> Post:
+        body, headers = encode_request(call, unbound, streams)
+        return Post(_path(call, "/messages"), body, MessagesDecoder(unbound), headers, instead)
+
+    return ask(
+        call, write, prefers_stream=(call.request.params.max_tokens or 0) > _MOST_IN_ONE_BODY
+    )
 
 
 def _path(endpoint: Endpoint, name: str) -> str:

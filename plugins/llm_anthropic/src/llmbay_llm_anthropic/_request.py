@@ -22,13 +22,13 @@ _LEAST_BUDGET = 1024
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768, "max": 60_000}
 
 
-def encode_request(call: Call, unbound: bool) -> tuple[bytes, dict[str, str]]:
+def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dict[str, str]]:
     """The body and headers. With `unbound`, the server may drop thinking that no longer fits."""
     request, params = call.request, call.request.params
     system, messages = split_system(request.messages)
     body: dict[str, Any] = {
         "model": request.model_id,
-        "stream": True,
+        "stream": streams,
         "max_tokens": params.max_tokens,
         "temperature": params.temperature,
         "top_p": params.top_p,

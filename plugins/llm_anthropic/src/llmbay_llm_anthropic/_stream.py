@@ -1,9 +1,10 @@
-"""Read a Messages stream. Blocks are tracked by index, since some servers overlap them."""
+"""Read a Messages response. Blocks are tracked by index, since some servers overlap them."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -60,6 +61,16 @@ class _Block(msgspec.Struct):
     has_input: bool = False
 
 
+class _WrittenBlock(msgspec.Struct):
+    type: str
+    input: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class _WrittenMessage(msgspec.Struct):
+    content: list[_WrittenBlock]
+
+
+_AS_WRITTEN = msgspec.json.Decoder(_WrittenMessage)
 _EVENTS = msgspec.json.Decoder(_Event)
 _WHOLE = msgspec.json.Decoder(dict[str, Any])
 
@@ -91,8 +102,8 @@ class MessagesDecoder(Decoder):
             self._note(event.delta.stop_reason if event.delta else None, event.usage)
         elif event.type == "message_stop":
             self._end()
-        elif event.type == "message":  # the server ignored `stream`
-            self._begin(parse(payload, _WHOLE))
+        elif event.type == "message":
+            self._begin(parse(payload, _WHOLE), payload)
             self._end()
         elif event.error or event.type == "error":
             raise VendorError(payload)
@@ -100,13 +111,20 @@ class MessagesDecoder(Decoder):
             return False
         return True
 
-    def _begin(self, message: dict[str, Any]) -> None:
+    def _begin(self, message: dict[str, Any], body: bytes = b"") -> None:
         if self._blocks:
             raise LLMError("The server began the answer a second time.", code="truncated")
         self._model = message.get("model")
-        for index, fields in enumerate(message.get("content") or (), 1):
-            self._start(-index, fields)
-            self._stop(-index)
+        content = message.get("content") or ()
+        inputs = _inputs(content, body)
+        for fields in content:
+            if fields["type"] == "tool_use":
+                named = fields.get("id"), fields.get("name")
+                self.events.append(ToolCallDelta(self._blocks, next(inputs), *named))
+                self._blocks += 1
+            else:
+                self._start(-1, fields)
+                self._stop(-1)
         self._note(message.get("stop_reason"), message.get("usage"))
 
     def _start(self, index: int, fields: dict[str, Any]) -> None:
@@ -179,6 +197,16 @@ class MessagesDecoder(Decoder):
             self._reason,
             self._model,
         )
+
+
+def _inputs(content: Iterable[dict[str, Any]], body: bytes) -> Iterator[str]:
+    """Each call's arguments, as written if possible, since parsing rounds long decimals."""
+    try:
+        blocks = _AS_WRITTEN.decode(body).content
+        inputs = [bytes(block.input).decode() for block in blocks if block.type == "tool_use"]
+    except ValueError:
+        inputs = [json.dumps(each.get("input")) for each in content if each["type"] == "tool_use"]
+    yield from ("{}" if written == "null" else written for written in inputs)
 
 
 def _usage(counts: dict[str, Any]) -> Usage:

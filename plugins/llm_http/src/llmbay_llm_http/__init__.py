@@ -17,17 +17,19 @@ from ._failures import VendorError
 from ._listing import list_models
 from ._schemas import OPENAI_RULES, StrictRules, function_fields, schema_format, strict_schema
 from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, with_urls
-from ._streaming import stream
+from ._streaming import Post, ask, stream
 
 __all__ = [
     "OPENAI_RULES",
     "ChatDialect",
     "Decoder",
     "HttpRouteSettings",
+    "Post",
     "StrictRules",
     "Timeouts",
     "Tls",
     "VendorError",
+    "ask",
     "call_id",
     "encoded",
     "function_fields",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Literal
 
 from msgspec import Raw
@@ -34,7 +34,8 @@ from ._encoding import (
     split_system,
 )
 from ._schemas import function_fields, schema_format
-from ._streaming import stream
+from ._streaming import Post, ask
+from ._workarounds import adopt, is_adopted
 
 
 class ChatDialect(Settings):
@@ -59,8 +60,27 @@ class ChatDialect(Settings):
 
 
 def stream_chat(call: Call, dialect: ChatDialect) -> AsyncIterator[Event]:
+    return ask(call, lambda streams: _post(call, dialect, streams))
+
+
+def _post(call: Call, dialect: ChatDialect, streams: bool) -> Post:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+        if not (asks_for_usage and "stream_options" in str(refusal)):
+            return None
+        notice = (
+            f"{request.model} refused stream_options, so its streams may come without usage. To "
+            "stop asking, set `dialect: {stream_options: false}` on the route."
+        )
+        adopt(call, "stream_options", False, notice)
+        return ask(call, lambda streams: _post(call, dialect, streams))
+
     request = call.request
-    body = {"model": request.model_id, "stream": True} | _parameters(request, dialect)
+    body = {"model": request.model_id, "stream": streams} | _parameters(request, dialect)
+    asks_for_usage = (
+        streams and dialect.stream_options and is_adopted(call, "stream_options") is not False
+    )
+    if asks_for_usage:
+        body["stream_options"] = {"include_usage": True}
     if request.output and call.facts.json_schema is not False:
         body["response_format"] = {
             "type": "json_schema",
@@ -72,13 +92,12 @@ def stream_chat(call: Call, dialect: ChatDialect) -> AsyncIterator[Event]:
         body["tools"] = encoded(request.tools, PROTOCOL, _tool)
     body["messages"] = _messages(request, dialect)
     headers = request.params.extra_headers
-    return stream(call, "/chat/completions", json_body(body, request), ChatDecoder(), headers)
+    return Post("/chat/completions", json_body(body, request), ChatDecoder(), headers, instead)
 
 
 def _parameters(request: Request, dialect: ChatDialect) -> dict[str, Any]:
     params = request.params
     fields: dict[str, Any] = {
-        "stream_options": {"include_usage": True} if dialect.stream_options else None,
         dialect.max_tokens_field: params.max_tokens,
         "temperature": params.temperature,
         "top_p": params.top_p,

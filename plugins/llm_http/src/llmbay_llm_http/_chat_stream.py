@@ -1,4 +1,4 @@
-"""Read a Chat Completions stream, however a compatible server has chosen to send it."""
+"""Read a Chat Completions answer, however a compatible server has chosen to send it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class _Delta(msgspec.Struct, gc=False):
     tool_calls: list[_Fragment] | None = None
     function_call: _Function | None = None
     images: Any = None
-    audio: Any = None
+    audio: dict[str, Any] | None = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -143,6 +143,13 @@ class ChatDecoder(Decoder):
             self._usage |= {name: count for name, count in usage.items() if count is not None}
         return progressed
 
+    def feed_body(self, body: bytes) -> None:
+        self.feed(body)
+        # Some servers give no reason, but only one that ran to its end has counted the tokens.
+        if self._streamed and self._usage and not self._reason:
+            self._end_reasoning()
+            self.ended = self._usage_came_last = True
+
     def _read(self, delta: _Delta, whole: bool) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
             self.events.append(ReasoningDelta(thought))
@@ -153,7 +160,7 @@ class ChatDecoder(Decoder):
                 self.events.append(TextDelta(content))
             else:
                 self._read_parts(content)
-        if delta.images or delta.audio:
+        if delta.images or (delta.audio and any(delta.audio.values())):  # some send a blank form
             raise LLMError(_NOT_TEXT, code="unsupported")
         if delta.refusal:
             self._refused = True
@@ -238,6 +245,9 @@ class ChatDecoder(Decoder):
         if self.reason(reason, _REASONS) not in ("stop", "tool_calls") or self._reason is None:
             self._reason = reason
         self._reason_came_last = True
+        self._end_reasoning()
+
+    def _end_reasoning(self) -> None:
         if self._details:
             details = [
                 {k: "".join(v) if k in ("text", "summary") else v for k, v in detail.items()}

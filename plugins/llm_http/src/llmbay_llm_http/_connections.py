@@ -20,6 +20,8 @@ from aiohttp.connector import Connection
 
 _MOST_IDLE = 128  # connections
 _KEEP_ALIVE = 15  # seconds
+_PROBE_AFTER = 60  # seconds of silence
+_TCP_KEEPIDLE = getattr(socket, "TCP_KEEPALIVE", None) or socket.TCP_KEEPIDLE  # macOS's name first
 
 
 class HungUp(aiohttp.ClientConnectionError):
@@ -42,7 +44,11 @@ class _Socket(socket.socket):
 
     @classmethod
     def for_address(cls, address: aiohttp.AddrInfoType) -> socket.socket:
-        return cls(*address[:3])
+        made = cls(*address[:3])
+        # While one body is awaited, only these probes keep a NAT from forgetting the connection.
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        made.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, _PROBE_AFTER)
+        return made
 
     def send(self, data: Any, flags: int = 0, /) -> int:
         try:

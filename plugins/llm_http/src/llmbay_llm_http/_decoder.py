@@ -19,7 +19,7 @@ NOT_THE_PROTOCOL = (ValueError, TypeError, AttributeError, LookupError)
 
 
 class Decoder(ABC):
-    """Reads one response. It raises `VendorError` for an error inside the stream."""
+    """Reads one response, streamed or whole. It raises `VendorError` for an error inside it."""
 
     __slots__ = ("_kept", "ended", "events")
 
@@ -33,6 +33,13 @@ class Decoder(ABC):
     @abstractmethod
     def feed(self, payload: bytes) -> bool:
         """Take one event's data, and say whether it was more than a keep-alive."""
+
+    def feed_body(self, body: bytes) -> None:
+        """Take a response that is one JSON body, and give one delta for each of its blocks.
+
+        A body that was cut must raise what `parse` raises for it.
+        """
+        self.feed(body)
 
     @abstractmethod
     def finish(self) -> Finish | None:

@@ -28,6 +28,7 @@ from llmbay import (
 T = TypeVar("T")
 Item = TypeVar("Item", Message, Tool)
 _FIXED = ("model", "stream", "n", "messages", "input")
+_ONLY_VALUE = {"n": 1, "stream": True}
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -58,15 +59,18 @@ def ready_to_send(parts: list[dict[str, Any]], message: Message) -> list[Any]:
 def json_body(body: dict[str, Any], request: Request) -> bytes:
     """`body` with `extra_body` laid over it. Objects are merged, and tools are added."""
     for name, value in request.params.extra_body.items():
-        if name in _FIXED and value != body.get(name, 1 if name == "n" else value):
+        if name in _FIXED and value != _ONLY_VALUE.get(name, body.get(name, value)):
             raise LLMError(
-                f"extra_body cannot change {name!r}: a call streams one answer to its own "
-                "messages from the model that it names. Remove it.",
+                f"extra_body cannot change {name!r}: a call gets one answer to its own messages "
+                "from the model that it names, in the form that the route's `stream` says. "
+                "Remove it.",
                 code="invalid_request",
             )
         if name == "tools" and isinstance(value, list):
             value = [*body.get(name, ()), *value]
         body[name] = deep_merge(body.get(name), value)
+    if body.get("stream") is False:
+        body.pop("stream_options", None)  # refused where there is no stream
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:

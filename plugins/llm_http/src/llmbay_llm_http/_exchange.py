@@ -63,6 +63,8 @@ class Exchange:
             for name, value in response.raw_headers
         }
         self._chunks = response.content.iter_chunked(_CHUNK)
+        if "event-stream" in self.headers.get("content-type", ""):
+            self.watchdog.awaits_body = False
         self.watchdog.wait(progressed=False)
         if proxy and response.status == 407:
             raise proxy_refusal(response.status, endpoint.route.origin, proxy)
@@ -96,7 +98,7 @@ class Exchange:
     async def close(self, drain: bool) -> None:
         if self._response is not None:
             try:
-                if drain:
+                if drain and not self._response.content.at_eof():
                     with contextlib.suppress(*TRANSPORT_ERRORS):
                         async with asyncio.timeout(_DRAIN):
                             await anext(self._chunks, None)

@@ -1,7 +1,7 @@
 """Cut a response body into the payloads of its server-sent events.
 
 It works on bytes and splits only at CR and LF, so no character can be cut or taken for a line
-end. A body that is plain JSON, from a server that ignored `stream`, is one payload.
+end. A body that is plain JSON is one payload.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ _CHATTER = {b"ping", b"keepalive", b"keep-alive", b"heartbeat", b"status", b"pro
 
 
 class EventReader:
-    __slots__ = ("_after_cr", "_begun", "_is_json", "_unfinished", "error", "head")
+    __slots__ = ("_after_cr", "_begun", "_unfinished", "error", "head", "is_json")
 
     def __init__(self) -> None:
         self.error: bytes | None = None
         """The payload of an event named `error`, at which reading stops."""
         self.head = b""
         """How the body began."""
-        self._is_json = self._after_cr = self._begun = False
+        self.is_json = self._after_cr = self._begun = False
         self._unfinished = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -32,7 +32,7 @@ class EventReader:
             chunk = self._begin(chunk)
         if self._after_cr or _CR in chunk:
             chunk = self._with_plain_line_ends(chunk)
-        if self._unfinished or self._is_json:
+        if self._unfinished or self.is_json:
             chunk = self._joined(chunk)
         complete, _, rest = chunk.rpartition(b"\n\n")
         if rest:
@@ -50,13 +50,13 @@ class EventReader:
 
     def end(self) -> list[bytes]:
         """What was left without its blank line. It may be whole, or cut anywhere."""
-        return [bytes(self._unfinished)] if self._is_json else self.feed(b"\n\n\n")
+        return [bytes(self._unfinished)] if self.is_json else self.feed(b"\n\n\n")
 
     def _joined(self, chunk: bytes) -> bytes:
         """Nothing until an event is complete, so that a long one is not searched over and over."""
         held = self._unfinished
         held += chunk
-        if self._is_json or held.find(b"\n\n", -len(chunk) - 1) < 0:
+        if self.is_json or held.find(b"\n\n", -len(chunk) - 1) < 0:
             if len(held) > MAX_EVENT:
                 message = f"The server sent an event of over {MAX_EVENT:,} bytes."
                 raise LLMError(message, code="too_large")
@@ -81,7 +81,7 @@ class EventReader:
             self.head = chunk
             return b""
         chunk = chunk.removeprefix(codecs.BOM_UTF8).lstrip()
-        self.head, self._begun, self._is_json = chunk[:4096], bool(chunk), chunk[:1] in (b"{", b"[")
+        self.head, self._begun, self.is_json = chunk[:4096], bool(chunk), chunk[:1] in (b"{", b"[")
         return chunk
 
     def _with_plain_line_ends(self, chunk: bytes) -> bytes:

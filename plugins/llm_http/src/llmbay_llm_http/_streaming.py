@@ -1,4 +1,4 @@
-"""Stream one response through a protocol's decoder."""
+"""Send one request, and pass its response, streamed or whole, through a protocol's decoder."""
 
 from __future__ import annotations
 
@@ -9,35 +9,72 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from llmbay import Endpoint, Event, LLMError
+from llmbay import Call, Endpoint, Event, Finish, LLMError
 
 from ._decoder import NOT_THE_PROTOCOL, Decoder
 from ._failures import VendorError, request_id
+from ._forms import Form
 from ._sse import EventReader
 
 if TYPE_CHECKING:
     from ._exchange import Exchange
 
+Answer = AsyncGenerator[Event, None]
 
-async def stream(
+
+class Post(msgspec.Struct, frozen=True):
+    """One request of a protocol, and the decoder that is to read its response."""
+
+    path: str
+    body: bytes
+    decoder: Decoder
+    headers: Mapping[str, str]
+    instead: Callable[[LLMError], Answer | None] | None = None
+    """If the server refuses the request outright, this may give an amended one's answer. The
+    refusal is then listed among the failed attempts."""
+    then: Callable[[Finish], Answer | None] | None = None
+    """This may give the rest of an answer that the server has paused, with its own `Finish`."""
+
+
+def ask(call: Call, write: Callable[[bool], Post], prefers_stream: bool = False) -> Answer:
+    """Send `write(streams)`, and yield what its decoder makes of the response.
+
+    `streams` says whether to ask for a stream or for one body, and the decoder gets whichever
+    comes. With `prefers_stream`, a caller who reads no deltas gets a stream too.
+    """
+    form = Form(call, prefers_stream)
+    return _answer(call, write(form.streams), form, write)
+
+
+def stream(
     endpoint: Endpoint,
     path: str,
     body: bytes,
     decoder: Decoder,
     headers: Mapping[str, str],
-    instead: Callable[[LLMError], AsyncGenerator[Event, None] | None] = lambda refusal: None,
-) -> AsyncGenerator[Event, None]:
-    """POST `body`, and yield what `decoder` makes of the response.
+    instead: Callable[[LLMError], Answer | None] | None = None,
+) -> Answer:
+    """`ask`, for a protocol that only streams."""
+    return _answer(endpoint, Post(path, body, decoder, headers, instead))
 
-    If the server refuses the request outright, `instead` may give an amended one's stream. The
-    refusal is then listed among the failed attempts.
-    """
+
+async def _answer(
+    endpoint: Endpoint,
+    post: Post,
+    form: Form | None = None,
+    write: Callable[[bool], Post] | None = None,
+) -> Answer:
     from ._exchange import Exchange  # late, because it loads the HTTP stack
 
-    exchange, reader, events = Exchange(endpoint), EventReader(), decoder.events
+    exchange, reader, decoder = Exchange(endpoint), EventReader(), post.decoder
+    events, watchdog, rest = decoder.events, exchange.watchdog, None
+    watchdog.awaits_body = form is not None and not form.streams
     try:
-        with exchange.guarded() as watchdog:
-            async for chunk in await exchange.open(path, headers, body):
+        with exchange.guarded():
+            chunks = await exchange.open(post.path, post.headers, post.body)
+            if form:
+                form.note_accepted()
+            async for chunk in chunks:
                 watchdog.waiter, progressed, failure = None, False, None
                 try:
                     for payload in reader.feed(chunk):
@@ -52,36 +89,58 @@ async def stream(
                     break
                 if failure or reader.error is not None:
                     raise failure or VendorError(reader.error)
+                if watchdog.awaits_body and reader.head:
+                    watchdog.awaits_body = False
                 watchdog.wait(progressed)
             else:
                 watchdog.waiter = None
                 _read_remains(exchange, reader, decoder)
+            if not (finish := decoder.finish()):
+                raise LLMError(
+                    f"{endpoint.route.origin} ended its response before the answer was finished.",
+                    code="truncated" if reader.head else "empty_response",
+                )
     except LLMError as error:
-        if error.code == "invalid_request" and not reader.head and (amended := instead(error)):
+        if not reader.head and (rest := _amended(endpoint, post, form, write, error)):
             endpoint.note_resend(error)
-            async with aclosing(amended):
-                async for event in amended:
-                    yield event
-            return
-        # If the line dies after the finish reason, only the usage is lost.
-        if (
-            error.vendor_message
-            or error.code not in ("truncated", "timeout")
-            or not decoder.finish()
-        ):
+        elif not (finish := _finish_despite(error, decoder)):
+            if form:
+                form.note_failure(error, used_up_wait=watchdog.ran_out and watchdog.awaits_body)
             raise
     finally:
         await exchange.close(drain=decoder.ended)
     for event in events:
         yield event
-    if finish := decoder.finish():
-        yield msgspec.structs.replace(finish, request_id=request_id(exchange.headers))
-    else:
-        raise LLMError(
-            f"{endpoint.route.origin} ended the stream before the answer was finished.",
-            code="truncated" if reader.head else "empty_response",
-            request_id=request_id(exchange.headers),
-        )
+    if rest is None:
+        assert finish
+        finish = msgspec.structs.replace(finish, request_id=request_id(exchange.headers))
+        if (rest := post.then(finish) if post.then else None) is None:
+            yield finish
+            return
+    async with aclosing(rest):
+        async for event in rest:
+            yield event
+
+
+def _amended(
+    endpoint: Endpoint,
+    post: Post,
+    form: Form | None,
+    write: Callable[[bool], Post] | None,
+    refusal: LLMError,
+) -> Answer | None:
+    """The answer to another request that the server may take, if there is one."""
+    if refusal.code == "invalid_request" and post.instead and (amended := post.instead(refusal)):
+        return amended
+    if form and write and form.change_if_refused(refusal):
+        return _answer(endpoint, write(form.streams), form, write)
+    return None
+
+
+def _finish_despite(error: LLMError, decoder: Decoder) -> Finish | None:
+    """If the line dies after the finish reason, only the usage is lost."""
+    line_died = error.code in ("truncated", "timeout") and not error.vendor_message
+    return decoder.finish() if line_died else None
 
 
 def _read_remains(exchange: Exchange, reader: EventReader, decoder: Decoder) -> None:
@@ -91,12 +150,12 @@ def _read_remains(exchange: Exchange, reader: EventReader, decoder: Decoder) -> 
         raise exchange.not_the_protocol(head.decode(errors="replace"))
     for payload in reader.end():
         try:
-            decoder.feed(payload)
+            (decoder.feed_body if reader.is_json else decoder.feed)(payload)
         except (json.JSONDecodeError, UnicodeError):
             return  # cut in the middle
         except NOT_THE_PROTOCOL:
             raise VendorError(payload) from None
     if reader.error is not None and reader.error.rstrip().endswith(b"}"):
         raise VendorError(reader.error)
-    if head[:1] in (b"{", b"[") and not decoder.finish():
+    if reader.is_json and not decoder.finish():
         raise exchange.not_the_protocol(head.decode(errors="replace"))

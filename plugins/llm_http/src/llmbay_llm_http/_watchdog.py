@@ -29,6 +29,7 @@ class Watchdog:
         "_progressed",
         "_timeouts",
         "_timer",
+        "awaits_body",
         "waiter",
     )
 
@@ -40,6 +41,12 @@ class Watchdog:
         self._limit = "idle"
         self.waiter: asyncio.Task[object] | None = None
         """The task that is waiting for the server. Set it to None when something arrives."""
+        self.awaits_body = False
+        """A server is silent until its one body is ready, so meanwhile it is not idle."""
+
+    @property
+    def ran_out(self) -> bool:
+        return self._interrupted is not None
 
     def wait(self, progressed: bool) -> None:
         self._heard = monotonic()
@@ -52,6 +59,8 @@ class Watchdog:
 
     def _look(self) -> None:
         idle, no_progress = self._timeouts.idle, self._timeouts.no_progress
+        if self.awaits_body:
+            self._heard = monotonic()
         due, self._limit = min(
             (self._heard + idle, "idle"), (self._progressed + no_progress, "no_progress")
         )
@@ -82,6 +91,7 @@ class Watchdog:
             and kind is asyncio.CancelledError
         ):
             sent = "nothing" if self._limit == "idle" else "only keep-alives"
+            sent = "no answer" if self.awaits_body else sent
             raise LLMError(
                 f"{self._origin} sent {sent} for {getattr(self._timeouts, self._limit):g} s. "
                 f"If the model needs longer, raise timeouts.{self._limit} on the route.",

@@ -24,6 +24,8 @@ from llmbay import (
     ToolResult,
 )
 from llmbay_llm_http import (
+    Post,
+    ask,
     call_id,
     encoded,
     function_fields,
@@ -34,7 +36,6 @@ from llmbay_llm_http import (
     result_text,
     schema_format,
     split_system,
-    stream,
     without_state,
 )
 
@@ -42,13 +43,17 @@ from ._responses_stream import PROTOCOL, ResponsesDecoder
 
 
 def stream_responses(call: Call) -> AsyncGenerator[Event, None]:
+    return ask(call, lambda streams: _post(call, streams))
+
+
+def _post(call: Call, streams: bool) -> Post:
     def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
         unreadable = re.search(r"(?i)encrypted.content", str(refusal))
         amended = without_state(call) if unreadable else None
         return stream_responses(amended) if amended else None
 
     request = call.request
-    body = {"model": request.model_id, "stream": True, "store": False} | _parameters(call)
+    body = {"model": request.model_id, "stream": streams, "store": False} | _parameters(call)
     if request.tools:
         body["tools"] = encoded(request.tools, PROTOCOL, _tool)
     # A message and not `instructions`, which the newest models never cache.
@@ -57,9 +62,7 @@ def stream_responses(call: Call) -> AsyncGenerator[Event, None]:
     opening = [{"role": "system", "content": system}] if system else []
     body["input"] = [*opening, *chain.from_iterable(items)]
     headers = request.params.extra_headers
-    return stream(
-        call, "/responses", json_body(body, request), ResponsesDecoder(), headers, instead
-    )
+    return Post("/responses", json_body(body, request), ResponsesDecoder(), headers, instead)
 
 
 def _parameters(call: Call) -> dict[str, Any]:

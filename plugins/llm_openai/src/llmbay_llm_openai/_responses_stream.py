@@ -1,4 +1,4 @@
-"""Read a Responses stream. Each finished item is held against the deltas that led to it."""
+"""Read a Responses answer. Each finished item is held against the deltas that led to it."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class ResponsesDecoder(Decoder):
             self._close(event.item, event.output_index)
         elif event.type in _ENDINGS:
             self._end(parse(payload, _ENDING).response, event.type.removeprefix("response."))
-        elif event.output is not None and not event.type:  # the server ignored `stream`
+        elif event.output is not None and not event.type:  # one whole body
             response = parse(payload, _RESPONSE)
             self._end(response, response.status or "")
         elif event.type == "error" or (event.error and not event.type):
@@ -183,9 +183,9 @@ class ResponsesDecoder(Decoder):
             self._complete(item, "".join(p.get("text") or p.get("refusal") or "" for p in parts))
             self.events.append(BlockEnd("text", _state(fields, "id", "phase")))
         elif item.kind == "function_call":
-            self._complete(item, fields.get("arguments") or "")
+            rest = self._unstreamed(item, fields.get("arguments") or "")
             named = fields.get("call_id"), fields.get("name")
-            self.events.append(ToolCallDelta(item.number, "", *named, _state(fields, "id")))
+            self.events.append(ToolCallDelta(item.number, rest, *named, _state(fields, "id")))
         elif item.kind == "reasoning":
             if not item.streamed.tell():
                 texts = [part.get("text", "") for part in fields.get("summary") or parts]
@@ -201,11 +201,16 @@ class ResponsesDecoder(Decoder):
         item.streamed = io.StringIO()
 
     def _complete(self, item: _Item, whole: str) -> None:
+        self._emit(item, self._unstreamed(item, whole))
+
+    @staticmethod
+    def _unstreamed(item: _Item, whole: str) -> str:
         streamed, whole = valid_unicode(item.streamed.getvalue()), valid_unicode(whole)
         if whole.startswith(streamed):
-            self._emit(item, whole[len(streamed) :])
-        elif whole and whole.strip() != streamed.strip() and not _same_json(whole, streamed):
+            return whole[len(streamed) :]
+        if whole and whole.strip() != streamed.strip() and not _same_json(whole, streamed):
             raise LLMError(_LOST, code="truncated")
+        return ""
 
     def _end(self, response: _Response, status: str) -> None:
         status = response.status if response.status in ("incomplete", "failed") else status

@@ -15,7 +15,7 @@ from http.client import parse_headers
 from typing import Any, Self
 
 from ._script import Answer, Failure, Raw, Script
-from ._wire import BY_PATH_END
+from ._wire import BODIES, STREAMS
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class ScriptedServer(Script[Received, Failure | Raw]):
         """Play one turn, and say whether the connection can carry another."""
         turn, number = self._take(request)
         if isinstance(turn, Answer):
-            turn = self._stream(turn, request, number)
+            turn = self._encoded(turn, request, number)
         elif isinstance(turn, Failure):
             error = {"message": turn.message, "type": turn.code, "code": turn.code}
             headers = {"content-type": "application/json", **turn.headers}
@@ -121,14 +121,21 @@ class ScriptedServer(Script[Received, Failure | Raw]):
             return False
         return not turn.drop
 
-    def _stream(self, answer: Answer, request: Received, number: int) -> Raw:
-        encode = BY_PATH_END.get(request.path.partition("?")[0].rpartition("/")[2])
-        if encode is None:
+    def _encoded(self, answer: Answer, request: Received, number: int) -> Raw:
+        """In the form that was asked for, unless the script counts deltas, which a body lacks."""
+        protocol = request.path.partition("?")[0].rpartition("/")[2]
+        if protocol not in STREAMS:
             return Raw([b"No such path."], 404, {"content-type": "text/plain"})
+        asked = request.body
+        counts_deltas = answer.hold_after is not None or answer.cut_after is not None or answer.gap
+        wants_body = not (asked.get("stream") or counts_deltas)
+        if wants_body and (body := BODIES[protocol](answer, asked["model"], number)):
+            content = json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
+            return Raw([content], headers={"content-type": "application/json"})
 
         def writes() -> Iterable[bytes | float]:
             sent = 0
-            for frame, is_delta in encode(answer, request.body["model"], number):
+            for frame, is_delta in STREAMS[protocol](answer, asked["model"], number):
                 while sent == answer.hold_after and not self._released.is_set():
                     yield 0.002
                 if sent == answer.cut_after:

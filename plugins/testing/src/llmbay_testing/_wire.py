@@ -1,4 +1,4 @@
-"""An `Answer` as the server-sent events of each protocol."""
+"""An `Answer` as each protocol sends it: in server-sent events, or in one body."""
 
 from __future__ import annotations
 
@@ -37,11 +37,34 @@ def chat(answer: Answer, model: str, number: int) -> Frames:
             yield _frame(
                 chunk(tool_calls=[{"index": index, "function": {"arguments": part}}]), True
             )
-    clean = "tool_calls" if answer.calls else "stop"
-    yield _frame(chunk(clean if answer.finish in ("stop", "refusal") else answer.finish))
+    yield _frame(chunk(_chat_reason(answer)))
     if answer.usage:
         yield _frame(head | {"choices": [], "usage": _counts(answer.usage, "prompt", "completion")})
     yield b"data: [DONE]\n\n", False
+
+
+def chat_body(answer: Answer, model: str, number: int) -> dict[str, Any]:
+    message: dict[str, Any] = {"role": "assistant", "content": None}
+    if answer.reasoning:
+        message["reasoning_content"] = "".join(answer.reasoning)
+    if answer.texts:
+        message["refusal" if answer.finish == "refusal" else "content"] = "".join(answer.texts)
+    for call in answer.numbered_calls(number):
+        function = {"name": call.name, "arguments": "".join(call.fragments())}
+        entry = {"id": call.id, "type": "function", "function": function}
+        message.setdefault("tool_calls", []).append(entry)
+    return {
+        "id": f"chatcmpl-{number}",
+        "object": "chat.completion",
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": _chat_reason(answer)}],
+        "usage": answer.usage and _counts(answer.usage, "prompt", "completion"),
+    }
+
+
+def _chat_reason(answer: Answer) -> str:
+    clean = "tool_calls" if answer.calls else "stop"
+    return clean if answer.finish in ("stop", "refusal") else answer.finish
 
 
 def _counts(usage: Usage, given: str, made: str) -> dict[str, Any]:
@@ -93,6 +116,15 @@ def responses(answer: Answer, model: str, number: int) -> Frames:
     yield _frame({"type": f"response.{status}", "response": response})
 
 
+def responses_body(answer: Answer, model: str, number: int) -> dict[str, Any]:
+    *_, ending = _payloads(responses(answer, model, number))
+    return {"object": "response", **ending["response"]}
+
+
+def _payloads(frames: Frames) -> list[dict[str, Any]]:
+    return [json.loads(frame.partition(b"data: ")[2]) for frame, _ in frames]
+
+
 def messages(answer: Answer, model: str, number: int) -> Frames:
     blocks: list[tuple[dict[str, Any], str, str, list[str]]] = []
     if answer.reasoning:
@@ -125,4 +157,23 @@ def messages(answer: Answer, model: str, number: int) -> Frames:
     yield _frame({"type": "message_stop"})
 
 
-BY_PATH_END = {"completions": chat, "responses": responses, "messages": messages}
+def messages_body(answer: Answer, model: str, number: int) -> dict[str, Any] | None:
+    """None if a call's arguments are not a JSON object, which only a stream can carry."""
+    content: list[dict[str, Any]] = []
+    if answer.reasoning:
+        thought = "".join(answer.reasoning)
+        content.append({"type": "thinking", "thinking": thought, "signature": f"signed-{number}"})
+    if answer.texts:
+        content.append({"type": "text", "text": "".join(answer.texts)})
+    for call in answer.numbered_calls(number):
+        try:
+            arguments = {**json.loads("".join(call.fragments()) or "{}")}
+        except (ValueError, TypeError, RecursionError):
+            return None
+        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
+    start, *_, ending, _ = _payloads(messages(answer, model, number))
+    return {"type": "message", **start["message"], "content": content, **ending["delta"]}
+
+
+STREAMS = {"completions": chat, "responses": responses, "messages": messages}
+BODIES = {"completions": chat_body, "responses": responses_body, "messages": messages_body}
