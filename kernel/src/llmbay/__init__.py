@@ -28,6 +28,8 @@ from ._core.routes import ModelFacts, Route, RouteSettings, origin_of
 from ._core.settings import ANSWER_NEUTRAL, FieldError, Section, Settings, field_key
 from ._core.status import Status
 from ._core.tries import Tries
+from ._embed.request import EmbedOptions, EmbedRequest
+from ._embed.result import Embeddings
 from ._listing import ModelInfo
 from ._streams import AsyncStream, Stream
 from ._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
@@ -50,6 +52,9 @@ __all__ = [
     "Delta",
     "Document",
     "Done",
+    "EmbedOptions",
+    "EmbedRequest",
+    "Embeddings",
     "Endpoint",
     "EndpointChoice",
     "ErrorCode",

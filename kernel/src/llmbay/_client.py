@@ -24,12 +24,16 @@ from ._core.operations import BaseRequest, Operation
 from ._core.routes import Route
 from ._core.runtime import Runtime
 from ._core.status import Status
+from ._embed.operation import EMBED
+from ._embed.parts import embed
+from ._embed.request import EmbedOptions, EmbedRequest
+from ._embed.result import Embeddings
 from ._handles import Adapter, AdapterHandle, PluginHandle
 from ._listing import ModelInfo, list_models
 from ._streams import AsyncStream, Stream
 
 T = TypeVar("T")
-_OPERATIONS = (CHAT,)
+_OPERATIONS = (CHAT, EMBED)
 
 
 class AsyncKernel:
@@ -62,6 +66,12 @@ class AsyncKernel:
     ) -> AsyncStream:
         """Events as they arrive. Only with `restart` may the answer start over after a delta."""
         return AsyncStream(self._prepare(messages, options, restart, wants_deltas=True))
+
+    async def embed(
+        self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
+    ) -> Embeddings:
+        """One checked vector for each text, in order and all from one model, or `LLMError`."""
+        return await embed(self.host, EmbedRequest.build(self.host, texts, **options))
 
     async def perform(self, operation: Operation, request: BaseRequest) -> Any:
         """The result of an operation that a plugin has added, or `LLMError`."""
@@ -144,6 +154,10 @@ class Kernel:
     ) -> Stream:
         state = self.aio._prepare(messages, options, restart, wants_deltas=True)
         return Stream(state, self.iterate(state.events(), read_past=lambda event: True))
+
+    def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Embeddings:
+        # The texts are read on this thread, since they may come from a file or a cursor.
+        return self.run(embed(self.host, EmbedRequest.build(self.host, texts, **options)))
 
     def perform(self, operation: Operation, request: BaseRequest) -> Any:
         return self.run(self.aio.perform(operation, request))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
-import pydantic
-
 from .._core.errors import LLMError
 from .._core.host import Host
 from .._core.operations import BaseRequest
+from .._core.options import to_context, to_deadline, to_params
 from .._core.params import NO_PARAMS, Params
-from .._core.settings import faults
 from .._tools.convert import ToolLike, to_tools
 from .._tools.output import Output, Outputs
 from .._tools.tool import Tool
@@ -72,11 +69,9 @@ class Request(BaseRequest, frozen=True):
         tools = to_tools(wanted, host) if (wanted := options.pop("tools", None)) else ()
         if (output := options.pop("output", None)) is not None:
             output = host.per_kernel(Outputs).convert(output)
-        deadline = _deadline(options.pop("timeout", None))
-        context = {
-            kind: item for item in options.pop("context", ()) for kind in type(item).__mro__[:-1]
-        }
-        params = _params(options)
+        deadline = to_deadline(options.pop("timeout", None))
+        context = to_context(options.pop("context", ()))
+        params = to_params(options)
         return cls(
             tuple(messages), tools, params, output, model=model, context=context, deadline=deadline
         )
@@ -86,23 +81,3 @@ class Request(BaseRequest, frozen=True):
             Request, model=self.model, restartable=self.restartable, wants_deltas=self.wants_deltas
         )
         return make, (self.messages, self.tools, self.params, self.output)
-
-
-def _deadline(timeout: object) -> float | None:
-    if timeout is None:
-        return None
-    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout > 0:
-        raise LLMError("timeout= takes a number of seconds above 0, or None.", "invalid_request")
-    return time.monotonic() + timeout
-
-
-def _params(given: Mapping[str, Any]) -> Params:
-    try:
-        return Params.model_validate(given) if given else NO_PARAMS
-    except pydantic.ValidationError as error:
-        path, message = faults(error)[0]
-        raise LLMError(
-            f"Parameter {'.'.join(map(str, path))}: {message.rstrip('.')} "
-            "(a provider's own parameters go in extra_body).",
-            code="invalid_request",
-        ) from None

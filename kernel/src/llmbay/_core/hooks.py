@@ -1,7 +1,7 @@
 """The hooks. A plugin implements any of them, and may leave out arguments that it does not use.
 
 Each operation adds one more, which answers an attempt on one of the plugin's own routes. Chat's is
-`llmbay_stream(call)`.
+`llmbay_stream(call)`, and that of embeddings is `llmbay_embed(call)`.
 """
 
 from __future__ import annotations

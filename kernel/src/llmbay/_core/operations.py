@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -40,6 +40,10 @@ class BaseRequest(msgspec.Struct, frozen=True, kw_only=True):
                 "or host.generation.route(request.model)."
             )
         return self.pinned
+
+    def input_texts(self) -> Sequence[str]:
+        """The text that the model will read, from which plugins can estimate its tokens."""
+        return ()
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)

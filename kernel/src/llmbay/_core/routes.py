@@ -54,6 +54,9 @@ class ModelFacts(_Extensible):
     context_window: PositiveInt | None = None
     max_input: PositiveInt | None = None
     max_output: PositiveInt | None = None
+    max_batch: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
+    """How many inputs one request may hold, where an operation takes many."""
+    max_batch_tokens: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
     tools: bool | None = None
     images: bool | None = None
     documents: bool | None = None

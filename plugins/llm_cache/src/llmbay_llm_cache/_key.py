@@ -14,8 +14,8 @@ def request_digest(request: Request, generation: Generation) -> bytes:
     facts = route.facts(request.model_id)
     described = [
         request.model,
-        _fields(route.settings, generation),
-        _fields(route.settings.models.get(request.model_id), generation),
+        settings_that_count(route.settings, generation),
+        settings_that_count(route.settings.models.get(request.model_id), generation),
         (facts.json_schema, facts.json_mode),
         request.params.given(),
         [(tool.name, tool.description, tool.parameters, tool.strict) for tool in request.tools],
@@ -34,7 +34,7 @@ def account_digest(request: bytes, key: Credential | None) -> bytes:
     return (key or Credential("")).fingerprint(salt=request)[:16]
 
 
-def _fields(settings: Params | None, generation: Generation) -> list[tuple[str, Any]]:
+def settings_that_count(settings: Params | None, generation: Generation) -> list[tuple[str, Any]]:
     """A field counts unless it is marked, so one that we do not know costs a miss at worst."""
     if settings is None:
         return []

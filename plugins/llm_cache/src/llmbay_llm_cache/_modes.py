@@ -11,7 +11,18 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterator
 
-from llmbay import Done, Event, Generation, Host, LLMError, Next, Reply, Request, RouteMoved
+from llmbay import (
+    BaseRequest,
+    Done,
+    Event,
+    Generation,
+    Host,
+    LLMError,
+    Next,
+    Reply,
+    Request,
+    RouteMoved,
+)
 
 from ._database import Unusable
 from ._key import account_digest, request_digest
@@ -34,7 +45,7 @@ class Modes:
     ) -> AsyncIterator[Event]:
         digest = request_digest(request, self._host.generation)
         digests = [digest, *_repaired_by(request, self._host.generation)]
-        accounts = await self._accounts(request, digests)
+        accounts = await self.accounts(request, digests)
         if accounts and (hit := self._hit(request, digest, accounts[digest], settings.ttl)):
             for event in (*deltas(hit), Done(hit)):
                 yield event
@@ -43,8 +54,8 @@ class Modes:
             async for event in call_next(request):
                 reply = event.reply if type(event) is Done and is_sound(event.reply) else None
                 # If the key has changed since, nobody knows which one was sent.
-                if reply and accounts and accounts == await self._accounts(request, digests):
-                    with self._or_go_on():
+                if reply and accounts and accounts == await self.accounts(request, digests):
+                    with self.or_go_on():
                         for entry in accounts.items():
                             await asyncio.to_thread(self.store.put, *entry, reply, settings)
                 yield event
@@ -53,7 +64,9 @@ class Modes:
                 request.context.setdefault(_Rejected, _Rejected())[digest] = len(request.messages)
             raise
 
-    async def _accounts(self, request: Request, digests: list[bytes]) -> dict[bytes, bytes] | None:
+    async def accounts(
+        self, request: BaseRequest, digests: list[bytes]
+    ) -> dict[bytes, bytes] | None:
         try:
             key = await self._host.key(request.route, request)
             return {digest: account_digest(digest, key) for digest in digests}
@@ -65,7 +78,7 @@ class Modes:
     def _hit(self, request: Request, digest: bytes, account: bytes, ttl: float) -> Reply | None:
         if Fresh in request.context:
             return None
-        with self._or_go_on(), contextlib.suppress(LLMError):  # today's validators refuse it
+        with self.or_go_on(), contextlib.suppress(LLMError):  # today's validators refuse it
             if stored := self.store.get(digest, account, ttl):
                 reply = revived(stored, request).with_output(request.output)
                 return reply if is_sound(reply) else None
@@ -119,7 +132,7 @@ class Modes:
             raise LLMError(self._explain(error), code="invalid_request") from None
 
     @contextlib.contextmanager
-    def _or_go_on(self) -> Iterator[None]:
+    def or_go_on(self) -> Iterator[None]:
         try:
             yield
         except Unusable as error:

@@ -12,6 +12,7 @@ import msgspec
 
 from llmbay import (
     AsyncKernel,
+    EmbedRequest,
     Event,
     Host,
     Kernel,
@@ -47,13 +48,18 @@ class Cache:
     def llmbay_middleware(self, settings: CacheSettings) -> list[Middleware]:
         if settings.mode == "off":
             return []
-        return [Middleware("cache", partial(self._run, settings), phase="cache")]
+        run = partial(self._run, settings)
+        return [Middleware("cache", run, phase="cache", operations=["chat", "embed"])]
 
     def _run(
-        self, settings: CacheSettings, request: Request, call_next: Next
+        self, settings: CacheSettings, request: Request | EmbedRequest, call_next: Next
     ) -> AsyncIterator[Event]:
         key = settings.file(self._host.home), settings.mode
         modes = self._opened.get(key) or self._opened.setdefault(key, _open(self._host, *key))
+        if isinstance(request, EmbedRequest):
+            from ._vectors import VectorCache
+
+            return VectorCache(self._host, modes, settings, request).run(call_next)
         if settings.mode == "replay":
             return modes.replay(request)
         run = modes.record if settings.mode == "record" else modes.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,10 @@ from ._settings import CacheSettings, Mode
 
 RECORDED = b""
 """The account of a recording, which holds no trace of a key."""
+_FIND = """
+SELECT reply FROM replies WHERE request = ? AND account = coalesce(?, account) AND stored > ?
+ORDER BY account != x'', stored DESC LIMIT 1
+"""
 _BYTES_IN_USE = """
 SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size
@@ -31,29 +36,37 @@ class Store:
         self._reader, self._writer = Database(path, mode), Database(path, mode)
 
     def get(self, request: bytes, account: bytes | None, ttl: float | None) -> Reply | None:
-        """With no `account`, a recording comes first, and then the latest reply for any key."""
-        with self._reader.connected() as connection:
-            rows = connection.execute(
-                "SELECT reply FROM replies WHERE request = ? AND account = coalesce(?, account) "
-                "AND stored > ? ORDER BY account != x'', stored DESC LIMIT 1",
-                (request, account, time.time() - ttl if ttl else 0),
-            ).fetchall()
+        (stored,) = self.get_rows([(request, account)], ttl)
         try:
-            return msgspec.json.decode(rows[0][0], type=Reply) if rows else None
+            return msgspec.json.decode(stored, type=Reply) if stored else None
         except msgspec.DecodeError:
             return None  # the next answer replaces it
 
+    def get_rows(
+        self, wanted: Iterable[tuple[bytes, bytes | None]], ttl: float | None
+    ) -> list[bytes | None]:
+        """With no account, a recording comes first, and then the latest row for any key."""
+        since = time.time() - ttl if ttl else 0
+        with self._reader.connected() as connection:
+            found = [connection.execute(_FIND, (*each, since)).fetchall() for each in wanted]
+        return [rows[0][0] if rows else None for rows in found]
+
     def put(self, request: bytes, account: bytes, reply: Reply, bounds: CacheSettings) -> None:
-        """Recordings are never removed to make room, and do not expire."""
         encoded = msgspec.json.encode(reply.replace(output=None, params={}, records=()))
+        self.put_rows([(request, account, encoded)], bounds)
+
+    def put_rows(self, rows: Sequence[tuple[bytes, bytes, bytes]], bounds: CacheSettings) -> None:
+        """Recordings are never removed to make room, and do not expire."""
         room, now = bounds.max_megabytes * 2**20, time.time()
-        if account != RECORDED and len(encoded) > room / 2:
+        is_recording = all(account == RECORDED for _, account, _ in rows)
+        if not is_recording and sum(len(encoded) for *_, encoded in rows) > room / 2:
             return  # it would push out everything else
         with self._writer.connected() as connection:
-            connection.execute(
-                "REPLACE INTO replies VALUES (?, ?, ?, ?)", (request, account, now, encoded)
+            connection.executemany(
+                "REPLACE INTO replies VALUES (?, ?, ?, ?)",
+                [(request, account, now, encoded) for request, account, encoded in rows],
             )
-            if account == RECORDED:
+            if is_recording:
                 return
             connection.execute(
                 "DELETE FROM replies WHERE stored < ? AND account != x''", (now - bounds.ttl,)

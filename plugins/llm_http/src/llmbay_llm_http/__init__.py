@@ -2,6 +2,7 @@
 
 from ._chat_request import ChatDialect, stream_chat
 from ._decoder import Decoder, parse, provider_state, usage_from
+from ._embedding import post_embed
 from ._encoding import (
     call_id,
     encoded,
@@ -39,6 +40,7 @@ __all__ = [
     "own_route",
     "own_state",
     "parse",
+    "post_embed",
     "provider_state",
     "ready_to_send",
     "result_text",

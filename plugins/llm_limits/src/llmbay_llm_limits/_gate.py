@@ -34,8 +34,7 @@ class Ticket:
 
     @cached_property
     def input_tokens(self) -> int:
-        """What another operation uses is charged once its server has counted it."""
-        return estimate(self.request) if isinstance(self.request, Request) else 0
+        return estimate(self.request)
 
 
 class Gate:
@@ -44,7 +43,7 @@ class Gate:
         self._queue, self._slots, self._pace = Queue(), Slots(), Pace()
         self._lock = threading.Lock()
         self._pause: tuple[float, LLMError] | None = None
-        self._usual_output: float | None = None
+        self._usual_output: dict[type[BaseRequest], float] = {}
         self._told_of_unread = False
 
     async def enter(self, request: BaseRequest) -> Ticket:
@@ -60,8 +59,8 @@ class Gate:
     def settle(self, ticket: Ticket, usage: Usage | None) -> None:
         """Replace the estimate with the server's count, if it gave one."""
         if usage:
-            usual = usage.output_tokens if self._usual_output is None else self._usual_output
-            self._usual_output = 0.9 * usual + 0.1 * usage.output_tokens
+            usual = self._usual_output.get(type(ticket.request), usage.output_tokens)
+            self._usual_output[type(ticket.request)] = 0.9 * usual + 0.1 * usage.output_tokens
             self.amend(ticket, requests=1, tokens=usage.input_tokens + usage.output_tokens)
 
     def amend(self, ticket: Ticket, *, requests: int, tokens: int) -> None:
@@ -139,10 +138,11 @@ class Gate:
         return 0
 
     def _expected_tokens(self, ticket: Ticket) -> int:
+        usual = self._usual_output.get(type(ticket.request))
         if not isinstance(ticket.request, Request):
-            return round(self._usual_output or 0)
+            return ticket.input_tokens + round(usual or 0)
         # Not max_tokens itself: that defaults to the model's limit, often over a minute's worth.
-        output = _FIRST_GUESS if self._usual_output is None else round(self._usual_output)
+        output = _FIRST_GUESS if usual is None else round(usual)
         return ticket.input_tokens + min(output, ticket.request.params.max_tokens or output)
 
     def _tell_of_unread(self, route: Route) -> None:

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from llmbay import ANSWER_NEUTRAL, Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
+from llmbay import (
+    ANSWER_NEUTRAL,
+    Call,
+    Embeddings,
+    Endpoint,
+    Event,
+    ModelFacts,
+    Route,
+    Section,
+    hookimpl,
+)
 from llmbay_llm_http import (
     ChatDialect,
     HttpRouteSettings,
@@ -18,13 +28,14 @@ from llmbay_llm_http import (
 )
 
 from . import _models
+from ._embeddings import embed
 from ._presets import PRESETS
 from ._responses_request import stream_responses
 
 _PLAIN_DIALECT = ChatDialect.model_construct()
 _OPENAI_DIALECT = ChatDialect.model_construct(max_tokens_field="max_completion_tokens")
 _ANY_ON_CHAT = ModelFacts.model_construct()
-_ANY_ON_RESPONSES = ModelFacts.model_construct(refuses=("stop", "seed"))
+_ANY_ON_RESPONSES = ModelFacts.model_construct(refuses=("stop", "seed"), max_batch=2048)
 
 
 class OpenAIRoute(HttpRouteSettings):
@@ -70,6 +81,12 @@ class OpenAI:
         # OpenAI's own models refuse `max_tokens`, through whichever gateway they are reached.
         usual = _OPENAI_DIALECT if call.request.model_id in call.route.models else _PLAIN_DIALECT
         return stream_chat(call, usual.updated(settings.dialect))
+
+    @hookimpl
+    def llmbay_embed(self, call: Call) -> Awaitable[Embeddings]:
+        settings = call.route.settings
+        assert isinstance(settings, OpenAIRoute)
+        return embed(call, on_ollama=settings.preset == "ollama")
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:

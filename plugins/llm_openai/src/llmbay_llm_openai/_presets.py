@@ -18,7 +18,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "base_url": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "api_key_env": "DASHSCOPE_API_KEY",
         "dialect": {"effort_field": "enable_thinking"},
-        "every_model": _NO_DOCUMENTS,
+        "every_model": _NO_DOCUMENTS | {"max_batch": 10},
     },
     "gemini": {
         "base_url": "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -40,6 +40,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "base_url": "https://api.mistral.ai/v1",
         "api_key_env": "MISTRAL_API_KEY",
         "dialect": {"seed_field": "random_seed", "stream_options": False, "short_call_ids": True},
+        "every_model": {"max_batch_tokens": 16_384},
     },
     "ollama": {
         "base_url": "http://localhost:11434/v1",

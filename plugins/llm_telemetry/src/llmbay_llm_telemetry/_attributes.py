@@ -9,12 +9,15 @@ from urllib.parse import urlsplit
 from llmbay import (
     Block,
     Document,
+    Embeddings,
+    EmbedRequest,
     Generation,
     Image,
     Message,
     Reasoning,
     Reply,
     Request,
+    Result,
     Text,
     ToolCall,
     ToolResult,
@@ -61,9 +64,16 @@ def of_params(params: dict[str, Any]) -> Attributes:
     return {f"gen_ai.request.{_PARAMS[k]}": value for k, value in params.items() if k in _PARAMS}
 
 
-def of_reply(reply: Reply) -> Attributes:
+def of_request(request: Request | EmbedRequest) -> Attributes:
+    if isinstance(request, EmbedRequest):
+        return {"llmbay.texts": len(request.texts)}
+    return of_params(request.params.given())
+
+
+def of_reply(reply: Result) -> Attributes:
     found = {
-        "gen_ai.response.finish_reasons": (reply.finish_reason,),
+        "gen_ai.response.finish_reasons": isinstance(reply, Reply) and (reply.finish_reason,),
+        "gen_ai.embeddings.dimension.count": isinstance(reply, Embeddings) and reply.dimensions,
         "gen_ai.response.model": reply.served_model,
         "llmbay.request_id": reply.request_id,
     }

@@ -52,8 +52,8 @@ class Telemetry:
         call = partial(spans.call, self._host, settings.content)
         attempt = partial(spans.attempt, self._host)
         return [
-            Middleware("telemetry", call, phase="observe"),
-            Middleware("telemetry_attempt", attempt, phase="send"),
+            Middleware("telemetry", call, phase="observe", operations=["chat", "embed"]),
+            Middleware("telemetry_attempt", attempt, phase="send", operations=["chat", "embed"]),
         ]
 
     @hookimpl

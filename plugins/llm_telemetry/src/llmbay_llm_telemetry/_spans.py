@@ -12,19 +12,28 @@ from functools import partial
 
 from opentelemetry import context, metrics, trace
 
-from llmbay import Event, Host, Next, Record, Request, Usage
+from llmbay import EmbedRequest, Event, Host, Next, Record, Reply, Request, Usage
 
-from ._attributes import Attributes, input_content, of_model, of_params, of_usage, output_content
+from ._attributes import (
+    Attributes,
+    input_content,
+    of_model,
+    of_params,
+    of_request,
+    of_usage,
+    output_content,
+)
 from ._metrics import Metrics
 from ._watch import Watch
 
-_CHAT = {"gen_ai.operation.name": "chat"}
+_OPERATION = "gen_ai.operation.name"
 _CALL = context.create_key("llmbay-call")
 _NAMES_IN_RECORDS = {"code", "model", "route"}
 
 
 @dataclass
 class _Call:
+    operation: str
     watch: Watch
     target: Attributes
     """Where the latest attempt went."""
@@ -42,28 +51,32 @@ class Spans:
         self._metrics = Metrics(metrics.get_meter("llmbay", meter_provider=meter_provider))
 
     def call(
-        self, host: Host, content: bool, request: Request, call_next: Next
+        self, host: Host, content: bool, request: Request | EmbedRequest, call_next: Next
     ) -> AsyncIterator[Event]:
         target = of_model(request.model, host.generation)
-        attributes = _CHAT | target | of_params(request.params.given())
-        attributes["gen_ai.output.type"] = "json" if request.output else "text"
-        name = f"chat {target['gen_ai.request.model']}"
+        operation = "chat" if isinstance(request, Request) else "embeddings"
+        attributes = {_OPERATION: operation} | target | of_request(request)
+        if isinstance(request, Request):
+            attributes["gen_ai.output.type"] = "json" if request.output else "text"
+        name = f"{operation} {target['gen_ai.request.model']}"
         span = self._tracer.start_span(name, kind=trace.SpanKind.CLIENT, attributes=attributes)
-        if content and span.is_recording():
+        if content and isinstance(request, Request) and span.is_recording():
             span.set_attributes(input_content(request))
-        call = _Call(Watch(span, content), target)
+        call = _Call(operation, Watch(span, content), target)
         current = context.set_value(_CALL, call, trace.set_span_in_context(span))
         return call.watch.follow(
             partial(call_next, request), current, partial(self._end_call, host, call)
         )
 
-    def attempt(self, host: Host, request: Request, call_next: Next) -> AsyncIterator[Event]:
+    def attempt(
+        self, host: Host, request: Request | EmbedRequest, call_next: Next
+    ) -> AsyncIterator[Event]:
         call = context.get_value(_CALL)
         if not isinstance(call, _Call):  # telemetry was switched on during the call
             return call_next(request)
         call.attempts += 1
         call.target = target = of_model(request.model, host.generation)
-        attributes = target | of_params(request.params.given()) | {"llmbay.attempt": call.attempts}
+        attributes = target | of_request(request) | {"llmbay.attempt": call.attempts}
         span = self._tracer.start_span(f"attempt {request.model_id}", attributes=attributes)
         watch = Watch(span, call.watch.with_content)
         return watch.follow(
@@ -89,19 +102,19 @@ class Spans:
         if watch.reply and (usage := watch.reply.usage):
             watch.span.set_attributes(of_usage(usage, "llmbay.usage."))
             call.usage = call.usage + usage if call.usage else usage
-            self._metrics.add_attempt(usage, _labels(target, watch))
+            self._metrics.add_attempt(usage, _labels(call, target, watch))
 
     def _end_call(self, host: Host, call: _Call) -> None:
         watch, span, reply = call.watch, call.watch.span, call.watch.reply
         cached = reply is not None and reply.cached
         target = of_model(reply.model, host.generation) if reply and cached else call.target
         span.set_attributes(target | {"llmbay.attempts": call.attempts, "llmbay.cached": cached})
-        span.update_name(f"chat {target['gen_ai.request.model']}")
-        if reply:
+        span.update_name(f"{call.operation} {target['gen_ai.request.model']}")
+        if isinstance(reply, Reply):
             span.set_attributes(of_params(reply.params))
             if watch.with_content and span.is_recording():
                 span.set_attributes(output_content(reply))
-        labels = _labels(target, watch) | {"llmbay.cached": cached}
+        labels = _labels(call, target, watch) | {"llmbay.cached": cached}
         if call.usage:
             span.set_attributes(of_usage(call.usage, "gen_ai.usage."))
             self._metrics.add_call(call.usage, labels)
@@ -111,6 +124,7 @@ class Spans:
         self._metrics.duration.record(watch.elapsed(), labels | failure)
 
 
-def _labels(target: Attributes, watch: Watch) -> Attributes:
+def _labels(call: _Call, target: Attributes, watch: Watch) -> Attributes:
     served = watch.reply and watch.reply.served_model
-    return _CHAT | target | ({"gen_ai.response.model": served} if served else {})
+    labels = {_OPERATION: call.operation} | target
+    return labels | ({"gen_ai.response.model": served} if served else {})

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 
 from opentelemetry import context, trace
 
-from llmbay import Delta, Done, Event, LLMError, Reply, RouteMoved
+from llmbay import Delta, Done, Event, LLMError, Result, RouteMoved
 
 from ._attributes import of_reply
 
@@ -16,7 +16,7 @@ from ._attributes import of_reply
 class Watch:
     def __init__(self, span: trace.Span, with_content: bool) -> None:
         self.span, self.with_content = span, with_content
-        self.reply: Reply | None = None
+        self.reply: Result | None = None
         self.error_type: str | None = None
         self.first_chunk_after: float | None = None
         self._began = time.perf_counter()

@@ -10,6 +10,7 @@ from typing import Any, Self
 from llmbay import (
     Call,
     Delta,
+    Embeddings,
     ErrorCode,
     Event,
     Finish,
@@ -24,6 +25,7 @@ from llmbay import (
     hookimpl,
 )
 
+from ._embeddings import ModelEmbeddings
 from ._script import Answer, Script
 
 
@@ -33,6 +35,7 @@ class ScriptedModel(Script[Request, LLMError]):
     def __init__(self, name: str = "scripted") -> None:
         super().__init__()
         self.name = name
+        self.embeddings = ModelEmbeddings()
 
     def fails(self, code: ErrorCode, message: str = "A scripted failure.", **details: Any) -> Self:
         return self.plays(LLMError(message, code, **details))
@@ -44,6 +47,10 @@ class ScriptedModel(Script[Request, LLMError]):
     @hookimpl
     def llmbay_routes(self, settings: RouteSettings) -> list[Route]:
         return [Route(self.name, settings)]
+
+    @hookimpl
+    async def llmbay_embed(self, call: Call) -> Embeddings:
+        return self.embeddings.embed(call.request)
 
     @hookimpl
     async def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from http.client import parse_headers
 from typing import Any, Self
 
+from ._embeddings import ServerEmbeddings
 from ._script import Answer, Failure, Raw, Script
 from ._wire import BODIES, STREAMS
 
@@ -43,6 +44,7 @@ class ScriptedServer(Script[Received, Failure | Raw]):
 
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         super().__init__()
+        self.embeddings = ServerEmbeddings[Received]()
         self.connections = 0
         """How many were accepted."""
         self._tls = tls
@@ -98,7 +100,8 @@ class ScriptedServer(Script[Received, Failure | Raw]):
 
     def _respond(self, connection: socket.socket, request: Received) -> bool:
         """Play one turn, and say whether the connection can carry another."""
-        turn, number = self._take(request)
+        embeds = request.path.partition("?")[0].endswith("/embeddings")
+        turn, number = self.embeddings.respond(request) if embeds else self._take(request)
         if isinstance(turn, Answer):
             turn = self._encoded(turn, request, number)
         elif isinstance(turn, Failure):

@@ -11,6 +11,7 @@ from functools import cached_property
 import msgspec
 
 from llmbay import (
+    BaseRequest,
     Block,
     Message,
     Opaque,
@@ -173,9 +174,12 @@ def estimator(model_id: str) -> Estimate:
     return next((found for part, found in _ESTIMATES.items() if part in name), _ANY_OTHER)
 
 
-def estimate(request: Request) -> int:
+def estimate(request: BaseRequest) -> int:
     """A request's input tokens, on the high side. It is cheap, and never loads a vocabulary."""
-    return estimator(request.model_id).total(request)
+    counter = estimator(request.model_id)
+    if isinstance(request, Request):
+        return counter.total(request)
+    return counter.text("\n".join(request.input_texts()))
 
 
 def block_types(messages: Iterable[Message]) -> set[type]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from llmbay import AsyncKernel, Generation, Kernel, LLMError, Reply, Spent, Usage
+from llmbay import AsyncKernel, Generation, Kernel, LLMError, Result, Spent, Usage
 
 from .._settings import Price
 
@@ -24,12 +24,12 @@ class Charge:
     """Without a `price:`, the URL that the attempt went to decides whose list price applies."""
 
 
-def cost(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> float | None:
+def cost(kernel: Kernel | AsyncKernel, outcome: Result | LLMError | Spent) -> float | None:
     """US dollars for every billed attempt, each at its model's `price:` or else its list price."""
     return total_cost(charges(kernel, outcome))
 
 
-def charges(kernel: Kernel | AsyncKernel, outcome: Reply | LLMError | Spent) -> tuple[Charge, ...]:
+def charges(kernel: Kernel | AsyncKernel, outcome: Result | LLMError | Spent) -> tuple[Charge, ...]:
     """Note each billed attempt for `total_cost`. This does not load the list prices."""
     generation = kernel.host.generation
     return tuple(_charge(generation, spent) for spent in _billed_attempts(outcome))
@@ -46,10 +46,10 @@ def total_cost(charged: Iterable[Charge]) -> float | None:
     return total
 
 
-def _billed_attempts(outcome: Reply | LLMError | Spent) -> tuple[Spent, ...]:
+def _billed_attempts(outcome: Result | LLMError | Spent) -> tuple[Spent, ...]:
     if isinstance(outcome, Spent):
         return (outcome,)
-    if isinstance(outcome, Reply) and not (outcome.spent or outcome.cached):
+    if isinstance(outcome, Result) and not (outcome.spent or outcome.cached):
         # Middleware sees a reply before the kernel has added `spent`.
         return (Spent(outcome.model, outcome.usage, outcome.served_model),)
     return outcome.spent

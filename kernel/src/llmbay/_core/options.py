@@ -1,0 +1,37 @@
+"""Check the keyword arguments that calls of every operation take."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pydantic
+
+from .errors import LLMError
+from .params import NO_PARAMS, Params
+from .settings import faults
+
+
+def to_context(items: Iterable[object]) -> dict[type, Any]:
+    return {kind: item for item in items for kind in type(item).__mro__[:-1]}
+
+
+def to_deadline(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout > 0:
+        raise LLMError("timeout= takes a number of seconds above 0, or None.", "invalid_request")
+    return time.monotonic() + timeout
+
+
+def to_params(given: Mapping[str, Any]) -> Params:
+    try:
+        return Params.model_validate(given) if given else NO_PARAMS
+    except pydantic.ValidationError as error:
+        path, message = faults(error)[0]
+        raise LLMError(
+            f"Parameter {'.'.join(map(str, path))}: {message.rstrip('.')} "
+            "(a provider's own parameters go in extra_body).",
+            code="invalid_request",
+        ) from None

@@ -1,0 +1,1 @@
+"""The second operation: texts in, one checked vector for each out."""

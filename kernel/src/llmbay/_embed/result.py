@@ -1,0 +1,23 @@
+"""What `embed` gives back."""
+
+from __future__ import annotations
+
+from array import array
+from typing import TypeAlias
+
+from .._core.results import Result
+
+Vector: TypeAlias = "array[float]"
+
+
+class Embeddings(Result, frozen=True):
+    vectors: list[Vector]
+    """An `array("f")` for each text, in order. A backend may give any sequences of numbers."""
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.vectors[0]) if self.vectors else 0
+
+    def __repr__(self) -> str:
+        shape = f"{len(self.vectors)} x {self.dimensions}"
+        return f"Embeddings({shape}, model={self.model!r}, usage={self.usage!r})"
