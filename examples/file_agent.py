@@ -10,7 +10,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from llmbay import Kernel, LLMError, TextDelta, ToolCall
+from llmbay import Kernel, LLMError, TextDelta, ToolCall, ToolError
 from llmbay_cli import printable
 from llmbay_conversation import Conversation, ToolFinished, idempotent
 
@@ -22,7 +22,7 @@ class Folder:
     def inside(self, path: str) -> Path:
         file = (self.root / path).resolve()
         if not file.is_relative_to(self.root) or self.is_hidden(file):
-            raise PermissionError(f"{path} is hidden, or outside the folder")
+            raise ToolError(f"{path} is hidden, or outside the folder")
         return file
 
     def is_hidden(self, file: Path) -> bool:
@@ -54,7 +54,7 @@ class Folder:
         path, content = call.arguments["path"], call.arguments["content"]
         try:
             old = self.read_file(path) if self.inside(path).exists() else ""
-        except (OSError, ValueError) as error:
+        except (OSError, ToolError, ValueError) as error:
             return str(error)
         diff = difflib.unified_diff(old.splitlines(), content.splitlines(), path, path, lineterm="")
         print("\n" + printable("\n".join(diff)))
@@ -76,14 +76,16 @@ def main() -> None:
             f"file-agent-{hashlib.sha256(bytes(folder.root)).hexdigest()[:8]}",
             tools=[folder.list_files, folder.read_file, folder.write_file],
             system="You edit the files of one folder. Read a file before you change it.",
-            approve=None if arguments.yes else folder.approve,
+            approve=(lambda call: True) if arguments.yes else folder.approve,
         )
         with chat.stream(arguments.task) as turn:
             for event in turn:
                 if isinstance(event, TextDelta):
                     print(printable(event.text), end="", flush=True)
                 elif isinstance(event, ToolFinished):
-                    outcome = event.result.text if event.result.is_error else "done"
+                    outcome = event.error or (
+                        event.result.text if event.result.is_error else "done"
+                    )
                     print(printable(f"\n[{event.call.name}: {outcome}]"))
         print(f"\nSee `llmbay log {chat.name}` for the whole story.")
 

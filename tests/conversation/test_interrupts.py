@@ -100,7 +100,7 @@ async def test_only_an_idempotent_call_runs_again_and_with_its_key(kernel, model
         return "charged"
 
     model.answers(calls=[("quick",), ("send",), ("charge", {"cents": 5})]).answers("Done.")
-    chat = AsyncConversation(kernel.aio, tools=[quick, send, charge])
+    chat = AsyncConversation(kernel.aio, tools=[quick, send, charge], concurrent=True)
     running = asyncio.create_task(chat.run("Go"))
     await waiting.acquire()
     await waiting.acquire()

@@ -1,13 +1,15 @@
+import array
 import asyncio
 import contextvars
 import datetime
 import sys
 import threading
 
+import msgspec
 import pydantic
 import pytest
 
-from llmbay import Done, Image, LLMError, Message, TextDelta, Tool, ToolCall
+from llmbay import Done, Image, LLMError, Message, TextDelta, ToolCall, Usage
 from llmbay_conversation import (
     AsyncConversation,
     Conversation,
@@ -55,7 +57,7 @@ def test_a_stream_yields_deltas_tool_starts_and_results(kernel, model):
     assert "".join(chat.stream("Again?").text()) == "A\n\nB"
 
 
-async def test_calls_run_side_by_side_and_report_in_call_order(kernel, model, results):
+async def test_concurrent_calls_run_side_by_side_and_report_in_call_order(kernel, model, results):
     all_running, second_done = threading.Barrier(3, timeout=10), threading.Event()
 
     def first():
@@ -74,7 +76,7 @@ async def test_calls_run_side_by_side_and_report_in_call_order(kernel, model, re
         return "third"
 
     model.answers(calls=[("first",), ("second",), ("third",)]).answers("Done.")
-    chat = AsyncConversation(kernel.aio, "parallel", tools=[first, second, third])
+    chat = AsyncConversation(kernel.aio, "parallel", tools=[first, second, third], concurrent=True)
     await chat.run("Go")
 
     assert results() == [("true", False), ("second", False), ("third", False)]
@@ -95,7 +97,7 @@ def test_bad_calls_and_failing_tools_become_error_results(kernel, model, results
     Conversation(kernel, tools=[add, broken, quits, cancelled]).run("Go")
 
     *failures, neighbour = results()
-    expected = ["JSON", "'a' must be", "no tool named", "OSError: disk full", "Exit: 2", "its job"]
+    expected = ["JSON", "'a' must be", "no tool named", "OSError", "SystemExit", "CancelledError"]
     for (text, is_error), words in zip(failures, expected, strict=True):
         assert is_error
         assert words in text
@@ -113,9 +115,10 @@ class Point(pydantic.BaseModel):
         (0, "0"),
         ({"città": [Point(x=1)]}, '{"città":[{"x":1}]}'),
         (datetime.date(2024, 2, 1), '"2024-02-01"'),
-        (b"\xff", r"b'\xff'"),
+        (Usage(1, 2), msgspec.json.encode(Usage(1, 2)).decode()),
+        (array.array("i", [1]), "[1]"),
         ("half \ud83d", "half \ufffd"),
-        (["half \ud83d"], r"['half \ud83d']"),
+        (["half \ud83d"], '["half \ufffd"]'),
     ],
 )
 def test_whatever_a_tool_returns_reaches_the_model(kernel, model, results, value, text):
@@ -175,17 +178,6 @@ def test_only_true_approves_a_call(kernel, model, results, is_async):
         (declined, True),
         (f"{declined} Use smaller numbers.", True),
     ]
-
-
-def test_an_approval_that_raises_leaves_the_call_for_later(kernel, model, results):
-    def ask_tomorrow(call):
-        raise TimeoutError
-
-    model.answers(calls=[ADD]).answers("Done.")
-    with pytest.raises(TimeoutError):
-        Conversation(kernel, "job", tools=[add], approve=ask_tomorrow).run("Go")
-    Conversation(kernel, "job", tools=[add]).run()
-    assert results() == [("3", False)]
 
 
 def test_nothing_happens_ahead_of_a_blocking_reader(kernel, model, results):
@@ -292,5 +284,3 @@ def test_a_tool_that_could_not_be_run_is_refused_at_once(kernel):
 
     with pytest.raises(LLMError, match="is a generator"):
         Conversation(kernel, tools=[lines])
-    with pytest.raises(LLMError, match="has no function"):
-        Conversation(kernel, tools=[Tool("search")])

@@ -40,6 +40,9 @@ class Tool:
         parameters: Mapping[str, Any] | None = None,
         *,
         strict: bool = False,
+        concurrent: bool = False,
+        needs_approval: bool = False,
+        timeout: float | None = None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise LLMError(
@@ -49,6 +52,7 @@ class Tool:
         self.name, self.description, self.strict = name, valid_unicode(description), strict
         self._schema = Schema(parameters or {"type": "object", "properties": {}}, f"tool {name!r}")
         self.parameters = self._schema.root
+        self._mark(concurrent, needs_approval, timeout)
         self.memo: dict[Hashable, Any] = {}
         """Where plugins keep what they derive from this tool."""
 
@@ -61,6 +65,9 @@ class Tool:
         description: str | None = None,
         strict: bool = False,
         hide: Iterable[str] = (),
+        concurrent: bool = False,
+        needs_approval: bool = False,
+        timeout: float | None = None,
     ) -> Tool:
         """Describe a typed function. Parameters named in `hide` are the caller's to supply."""
         described, hidden = function, set(hide)
@@ -80,7 +87,15 @@ class Tool:
             schema.pop("title", None)  # it repeats the name, at a price in tokens
         tool = cls(name, description or inspect.getdoc(described) or "", parameters, strict=strict)
         tool.function, tool._typed = function, typed
+        tool._mark(concurrent, needs_approval, timeout)
         return tool
+
+    def _mark(self, concurrent: bool, needs_approval: bool, timeout: float | None) -> None:
+        if timeout is not None and not (isinstance(timeout, (int, float)) and timeout > 0):
+            raise LLMError(
+                "timeout= takes a number of seconds above 0, or None.", "invalid_request"
+            )
+        self.concurrent, self.needs_approval, self.timeout = concurrent, needs_approval, timeout
 
     def bind(self, call: ToolCall) -> dict[str, Any]:
         """The call's arguments as the function's annotated types: `function(**tool.bind(call))`."""
@@ -125,7 +140,8 @@ class Tool:
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = (self.name, self.description, self.parameters, self.strict, self.function)
-        return _unpickle, state
+        marks = {name: getattr(self, name) for name in ("concurrent", "needs_approval", "timeout")}
+        return _unpickle, state, marks
 
 
 def _unpickle(

@@ -1,35 +1,61 @@
-"""The two fronts of a conversation. They differ only in how a caller waits for a turn."""
+"""The two fronts of a conversation. They differ only in how a caller waits."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
+import asyncio
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 
-from llmbay import AsyncKernel, Input, Kernel, LLMError, Message, Reply, Request, ToolLike, to_tools
+from llmbay import (
+    AsyncKernel,
+    Input,
+    Kernel,
+    LLMError,
+    Message,
+    Reply,
+    Request,
+    Tool,
+    ToolLike,
+    to_tools,
+)
 from llmbay_tokens import total_cost
 
-from ._entries import Entry, Failed, Replied, Selected, Undone, encode
+from ._agent import Agent
+from ._approval import Approve, WaitingCall, decision_on, waiting_in
+from ._entries import Entry, Failed, Nested, Replied, Selected, SystemSet, Undone, encode
+from ._history import History
 from ._journal import Journal
 from ._journal_file import FileJournal, names_in
-from ._loop import Loop, System
-from ._toolbox import Approve, Toolbox
+from ._loop import System, selection
+from ._results import given_up
+from ._toolbox import Delegate, Toolbox
 from ._totals import Totals
 from ._turn import AsyncTurn, Turn
 
 K = TypeVar("K", Kernel, AsyncKernel)
 
+_TASK = {
+    "type": "object",
+    "properties": {"prompt": {"type": "string", "description": "The task, with all it needs."}},
+    "required": ["prompt"],
+    "additionalProperties": False,
+}
+
 
 def conversation_names(kernel: Kernel | AsyncKernel) -> list[str]:
-    """The conversations that have a journal in this kernel's home."""
+    """The conversations that have a journal in this kernel's store."""
     return names_in(kernel.host.home)
 
 
 class _BaseConversation(Generic[K]):
     _takes: type[K]
+    _opens_at_once: ClassVar[bool]
 
     def __init__(
         self,
@@ -37,10 +63,12 @@ class _BaseConversation(Generic[K]):
         name: str | None = None,
         *,
         tools: Iterable[ToolLike] = (),
+        values: Mapping[str, object] | None = None,
         system: System | None = None,
         model: str | None = None,
         reasoning_effort: str | None = None,
         approve: Approve | None = None,
+        concurrent: bool = False,
         max_steps: int = 50,
         max_cost: float | None = None,
         fit: bool = True,
@@ -55,34 +83,67 @@ class _BaseConversation(Generic[K]):
                 "The first argument is a Kernel for Conversation, and an AsyncKernel (or "
                 "kernel.aio) for AsyncConversation."
             )
-        if max_steps < 1:
-            raise LLMError(f"max_steps must be at least 1, not {max_steps}.", "invalid_request")
-        if not 0 <= (max_cost or 0) < math.inf:
-            message = f"max_cost must be a number of dollars from 0 up, not {max_cost}."
-            raise LLMError(message, code="invalid_request")
-        self.name, self._options = name, options
         self._kernel: K = kernel
-        self._journal = Journal() if name is None else FileJournal(kernel.host.home, name)
-        toolbox = Toolbox(self._journal, to_tools(tools, kernel.host), approve)
-        aio = kernel.aio if isinstance(kernel, Kernel) else kernel
-        self._loop = Loop(aio, self._journal, toolbox, system, max_steps, max_cost, fit)
+        self._agent: Agent = Agent(
+            kernel.aio if isinstance(kernel, Kernel) else kernel,
+            tools=to_tools(tools, kernel.host),
+            values=dict(values or {}),
+            system=system,
+            approve=approve,
+            concurrent=concurrent,
+            max_steps=max_steps,
+            max_cost=max_cost,
+            fit=fit,
+            options=options,
+        )
+        self.name: str | None = name
+        self._journal: Journal = self._journal_named(name)
+        self._named: tuple[str | None, str | None] | None = None
+        """The model and effort that were passed, until the journal has them."""
+        if model is not None:
+            self._selected(model, reasoning_effort)  # raises for a misspelt name
         if model is not None or reasoning_effort:
-            stored = self._journal.history.selected
-            kept = stored.reasoning_effort if stored.effort_for == model else None
-            selected = self._selected(
-                stored.model if model is None else model, reasoning_effort or kept
-            )
-            if selected != stored:
+            self._named = model, reasoning_effort
+        if self._opens_at_once or name is None:
+            with self._current():
+                pass
+
+    def _journal_named(self, name: str | None) -> Journal:
+        return Journal() if name is None else FileJournal(self._kernel.host.home, name)
+
+    def _selection_due(self, history: History) -> list[Entry]:
+        """The entry for the model that was passed, unless the history has it."""
+        if self._named is None:
+            return []
+        (model, effort), stored = self._named, history.selected
+        kept = stored.reasoning_effort if stored.effort_for == model else None
+        selected = self._selected(stored.model if model is None else model, effort or kept)
+        return [] if selected == stored else [selected]
+
+    def _take_selection(self, history: History) -> list[Entry]:
+        due, self._named = self._selection_due(history), None
+        return due
+
+    @contextmanager
+    def _current(self) -> Iterator[History]:
+        if self._named:
+            with self._journal.current() as history:
+                due = self._selection_due(history)
+            if due:
                 # Locked, so that merely opening it never redirects another process's turn.
                 with self._journal.driving():
-                    self._journal.append(selected)
+                    self._journal.write(*due)
+            self._named = None
+        with self._journal.current() as history:
+            yield history
 
     def select(self, model: str | None, *, reasoning_effort: str | None = None) -> None:
         """Take `model` from the next step on; None follows the `model` setting again.
 
         Any thread may call this at any time. The earlier effort does not carry over.
         """
-        self._journal.append(self._selected(model, reasoning_effort))
+        self._journal.write(self._selected(model, reasoning_effort))
+        self._named = None
 
     def _selected(self, model: str | None, effort: str | None) -> Selected:
         generation = self._kernel.host.generation
@@ -95,56 +156,107 @@ class _BaseConversation(Generic[K]):
 
     def undo(self) -> None:
         """Take the latest turn out of the history. What its tools did stays done."""
-        with self._journal.driving(), self._journal.current() as history:
-            if not history.turn:
+        with self._journal.driving():
+            if not (turn := self._journal.history.turn):
                 raise LLMError("There is no turn to undo.", code="invalid_request")
-            self._journal.append(Undone(history.turn))
+            self._journal.write(Undone(turn))
 
     @property
     def model(self) -> str | None:
         """The model that the next step would ask."""
-        return self._loop.selection()[0]
+        with self._current() as history:
+            return selection(self._agent.kernel, history)[0]
 
     @property
     def messages(self) -> list[Message]:
         """The whole history, never shortened, without the system prompt."""
-        with self._journal.current() as history:
+        with self._current() as history:
             return history.messages + (history.open_calls.messages() if history.open_calls else [])
 
     @property
     def unfinished(self) -> bool:
         """The latest turn stopped short, and `run()` would carry it on."""
-        with self._journal.current() as history:
-            return bool(history.turn and not history.answer)
+        with self._current() as history:
+            return bool(history.turn and not history.answer and not history.imported)
+
+    @property
+    def waiting(self) -> list[WaitingCall]:
+        """The calls that wait for `approve` or `decline`."""
+        with self._current() as history:
+            return waiting_in(history)
 
     @property
     def totals(self) -> Totals:
-        with self._journal.current() as history:
+        with self._current() as history:
             return history.bill.totals()
 
     def journal(self) -> list[dict[str, Any]]:
         """Every entry, oldest first, as JSON data with its `time` and `kind`."""
-        return [_as_data(at, entry) for at, entry in self._journal.entries()]
+        with self._current():
+            entries = self._journal.entries()
+        return [
+            {"time": datetime.fromtimestamp(at, UTC).isoformat(), **_as_data(entry)}
+            for at, entry in entries
+        ]
+
+    def as_tool(self, name: str, description: str, **marks: Any) -> Tool:
+        """A tool for another conversation. Each call is a fresh turn, taken as this one would.
+
+        `marks` are those of `Tool`, such as `concurrent`.
+        """
+        tool = Tool(name, description, _TASK, **marks)
+        tool.function = Delegate(self._take_turn_for)
+        return tool
+
+    async def _take_turn_for(self, caller: Toolbox, prompt: str, journal: Journal) -> str:
+        begun = journal.history.turn > 0
+        setup = [] if begun else await self._journal.off_loop(self._setup)
+        turn = self._agent.turn(
+            journal, None if begun else prompt, True, {}, lambda history: setup, caller
+        )
+        return (await _finish(turn)).text
+
+    def _setup(self) -> list[Entry]:
+        with self._current() as history:
+            return [history.selected, *([SystemSet(history.system.text)] if history.system else [])]
+
+    def _decide(self, call: WaitingCall | str, verdict: bool | str) -> None:
+        call_id = call.id if isinstance(call, WaitingCall) else call
+        self._journal.update(lambda history: [decision_on(history, call_id, verdict)])
+
+    def _fork(self, name: str | None) -> Self:
+        with self._current() as history:
+            entries = [entry for _, entry in self._journal.entries()]
+            entries += given_up(history.open_calls)  # or each copy would run them
+
+        def into_empty(history: History) -> list[Entry]:
+            if history.entries:
+                message = f"There is already a conversation {name!r}. Fork to a new name."
+                raise LLMError(message, code="invalid_request")
+            return entries
+
+        fork = copy.copy(self)
+        fork.name, fork._journal = name, self._journal_named(name)
+        fork._journal.update(into_empty)
+        return fork
 
     def _turn(self, prompt: Input | None, restart: bool, options: dict[str, Any]) -> AsyncTurn:
-        if fixed := sorted(options.keys() & {"model", "system", "tools"}):
-            raise LLMError(
-                f"{fixed[0]}= belongs to the conversation and not to one turn. Pass it when you "
-                "open the conversation; select() changes the model.",
-                code="invalid_request",
-            )
-        context = [*self._options.get("context", ()), *options.get("context", ())]
-        options = self._options | options | {"context": context}
-        return AsyncTurn(self._loop.turn(prompt, options, restart), restart)
+        return self._agent.turn(self._journal, prompt, restart, options, self._take_selection)
 
 
 class AsyncConversation(_BaseConversation[AsyncKernel]):
-    """A durable history, and the loop that runs a model's tool calls."""
+    """A durable history, and the loop that runs a model's tool calls.
 
-    _takes = AsyncKernel
+    Making one touches no store, and nothing that is awaited holds up the event loop.
+    """
+
+    _takes, _opens_at_once = AsyncKernel, False
 
     async def run(self, prompt: Input | None = None, **options: Any) -> Reply:
-        """Take steps until the model stops. Without a prompt, carry on the latest turn."""
+        """Take steps until the model stops. Without a prompt, carry on the latest turn.
+
+        `options` hold for this run: `tools`, `values`, and arguments of `complete`.
+        """
         return await _finish(self._turn(prompt, True, options))
 
     def stream(
@@ -153,11 +265,31 @@ class AsyncConversation(_BaseConversation[AsyncKernel]):
         """`run` as events. Closing the stream interrupts the turn."""
         return self._turn(prompt, restart, options)
 
+    async def approve(self, call: WaitingCall | str) -> None:
+        """Let a waiting call, or the one with that id, run when the turn is carried on."""
+        await self._journal.off_loop(partial(self._decide, call, True))
+
+    async def decline(self, call: WaitingCall | str, reason: str = "") -> None:
+        """Refuse a waiting call. The model is told the reason."""
+        await self._journal.off_loop(partial(self._decide, call, str(reason)))
+
+    async def fork(self, name: str | None = None) -> Self:
+        """A copy that goes its own way, under a new name or in memory."""
+        return await asyncio.to_thread(self._fork, name)
+
+    async def aselect(self, model: str | None, *, reasoning_effort: str | None = None) -> None:
+        """`select` without holding up the event loop."""
+        await self._journal.off_loop(partial(self.select, model, reasoning_effort=reasoning_effort))
+
+    async def aundo(self) -> None:
+        """`undo` without holding up the event loop."""
+        await self._journal.off_loop(self.undo)
+
 
 class Conversation(_BaseConversation[Kernel]):
     """`AsyncConversation` for code that blocks."""
 
-    _takes = Kernel
+    _takes, _opens_at_once = Kernel, True
 
     def run(self, prompt: Input | None = None, **options: Any) -> Reply:
         return self._kernel.run(_finish(self._turn(prompt, True, options)))
@@ -165,12 +297,22 @@ class Conversation(_BaseConversation[Kernel]):
     def stream(self, prompt: Input | None = None, *, restart: bool = False, **options: Any) -> Turn:
         return Turn(self._kernel, self._turn(prompt, restart, options), restart)
 
+    def approve(self, call: WaitingCall | str) -> None:
+        self._decide(call, True)
 
-def _as_data(at: float, entry: Entry) -> dict[str, Any]:
-    data: dict[str, Any] = {"time": datetime.fromtimestamp(at, UTC).isoformat()}
-    data |= msgspec.json.decode(encode(entry))
+    def decline(self, call: WaitingCall | str, reason: str = "") -> None:
+        self._decide(call, str(reason))
+
+    def fork(self, name: str | None = None) -> Self:
+        return self._fork(name)
+
+
+def _as_data(entry: Entry) -> dict[str, Any]:
+    data: dict[str, Any] = msgspec.json.decode(encode(entry))
     if isinstance(entry, (Replied, Failed)):
         data["cost"] = total_cost(entry.charges)
+    elif isinstance(entry, Nested):
+        data["entry"] = _as_data(entry.entry)
     return data
 
 

@@ -1,4 +1,8 @@
-"""The entries of a journal. Their JSON is the stored format: to change it, raise `FORMAT`."""
+"""The entries of a journal. Their JSON is the stored format.
+
+A reader refuses a kind that it does not know, so a new kind needs no new format. A change to the
+meaning of an existing kind does.
+"""
 
 from __future__ import annotations
 
@@ -28,9 +32,25 @@ class SystemSet(_Entry, frozen=True, tag="system"):
     text: str
 
 
-class Prompted(_Entry, frozen=True, tag="prompt"):
+class Prompted(_Entry, frozen=True, tag="prompt", omit_defaults=True):
     turn: int
     messages: list[Message]
+    imported: bool = False
+    """The messages are a whole turn that was taken elsewhere."""
+    imported_with: int = 0
+    """How many imported turns came with this prompt, just before it."""
+
+
+class MediaLeftOut(_Entry, frozen=True, tag="left_out"):
+    """The images and documents so far, from this message of those sent, are sent no more."""
+
+    start: int
+
+
+class Summarized(_Entry, frozen=True, tag="summary"):
+    key: str
+    """Names the messages that it stands for, and the model."""
+    text: str
 
 
 class Undone(_Entry, frozen=True, tag="undo"):
@@ -75,6 +95,22 @@ class Failed(_Entry, frozen=True, tag="failure"):
     """Under a spending cap, the estimated cost of a request that broke off."""
 
 
+class CallWaiting(_Entry, frozen=True, tag="tool_wait"):
+    """The call must not run without a yes."""
+
+    step: int
+    position: int
+    name: str
+
+
+class CallDecided(_Entry, frozen=True, tag="approval"):
+    step: int
+    position: int
+    name: str
+    approved: bool
+    reason: str
+
+
 class CallStarted(_Entry, frozen=True, tag="tool_start"):
     step: int
     position: int
@@ -89,6 +125,14 @@ class CallEnded(_Entry, frozen=True, tag="tool_result"):
     result: ToolResult
 
 
+class Nested(_Entry, frozen=True, tag="nested"):
+    """An entry of the conversation that runs as the tool of this call."""
+
+    step: int
+    position: int
+    entry: Entry
+
+
 Entry = (
     Selected
     | SystemSet
@@ -99,6 +143,11 @@ Entry = (
     | RetrySpent
     | Replied
     | Failed
+    | MediaLeftOut
+    | Summarized
+    | Nested
+    | CallWaiting
+    | CallDecided
     | CallStarted
     | CallEnded
 )

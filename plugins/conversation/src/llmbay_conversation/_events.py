@@ -29,3 +29,5 @@ class ToolFinished(Event, frozen=True):
 
     call: ToolCall
     result: ToolResult
+    error: BaseException | None = None
+    """What the tool raised. The model is told only its class, unless it is a `ToolError`."""

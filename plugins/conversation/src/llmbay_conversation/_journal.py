@@ -1,30 +1,46 @@
-"""The append-only journal, and its form in memory. `history` changes only through `append`."""
+"""The append-only journal, and its form in memory. `history` changes only through its entries.
+
+The plain methods may block on a store, and are for a caller's or a tool's own thread. The async
+ones are for a turn, and never hold up the event loop.
+"""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
 
-from ._entries import Entry
+from ._entries import Entry, Nested
 from ._errors import ConversationBusy
-from ._history import History
+from ._history import History, OpenCalls
+
+T = TypeVar("T")
+Decide = Callable[[History], Sequence[Entry]]
 
 
 class Journal:
-    """Any thread may append. Only the holder of `driving` may take steps."""
+    """Any thread may write. Only the holder of `driving` or `turn` may take steps."""
 
     def __init__(self) -> None:
         self.history = History()
         self._entries: list[tuple[float, Entry]] = []
         self._lock, self._driver = threading.RLock(), threading.Lock()
 
-    def append(self, *entries: Entry) -> None:
+    def update(self, decide: Decide) -> None:
+        """Add the entries that `decide` gives for the history, with nobody else's in between."""
         with self._lock:
-            for entry in entries:
+            for entry in decide(self.history):
                 self._entries.append((time.time(), entry))
                 self.history.apply(entry)
+
+    def write(self, *entries: Entry) -> None:
+        self.update(lambda history: entries)
+
+    def writer_for_this_turn(self) -> Callable[[Entry], None]:
+        """`write` for a thread that may outlive the turn."""
+        return self.write
 
     def entries(self) -> list[tuple[float, Entry]]:
         return self._entries.copy()
@@ -47,3 +63,51 @@ class Journal:
             yield
         finally:
             self._driver.release()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """`driving` for async code."""
+        with self.driving():
+            yield
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        """Run code that uses the plain methods."""
+        return work()
+
+    async def append(self, *entries: Entry) -> None:
+        self.write(*entries)
+
+    def append_soon(self, entry: Entry) -> None:
+        """`append` without the wait, for an entry that nothing depends on."""
+        self.write(entry)
+
+    async def refresh(self) -> None:
+        """Take in what others have written."""
+
+
+class NestedJournal(Journal):
+    """The journal of a conversation that runs as a tool: entries within those of its caller."""
+
+    def __init__(self, outer: Journal, calls: OpenCalls, position: int) -> None:
+        super().__init__()
+        self._outer, self._step, self._position = outer, calls.step, position
+        self.history = calls.nested.setdefault(position, History(outer.history))
+
+    def update(self, decide: Decide) -> None:
+        self._outer.update(lambda _: [self._nested(entry) for entry in decide(self.history)])
+
+    def writer_for_this_turn(self) -> Callable[[Entry], None]:
+        write = self._outer.writer_for_this_turn()
+        return lambda entry: write(self._nested(entry))
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        return await self._outer.off_loop(work)
+
+    async def append(self, *entries: Entry) -> None:
+        await self._outer.append(*map(self._nested, entries))
+
+    def append_soon(self, entry: Entry) -> None:
+        self._outer.append_soon(self._nested(entry))
+
+    def _nested(self, entry: Entry) -> Nested:
+        return Nested(self._step, self._position, entry)

@@ -21,7 +21,7 @@ from llmbay import LLMError
 from ._entries import FORMAT, Entry, decode, encode
 from ._errors import ConversationBusy, JournalError
 from ._history import History
-from ._journal import Journal
+from ._journal import Decide, Journal
 
 _FOLDER, _SUFFIX = "conversations", ".sqlite"
 _LONGEST_STEM = 230  # file systems take 255 bytes, and SQLite adds suffixes of its own
@@ -58,11 +58,14 @@ class FileJournal(Journal):
         with self.current():
             pass
 
-    def append(self, *entries: Entry) -> None:
-        rows = [(time.time(), encode(entry).decode()) for entry in entries]
+    async def refresh(self) -> None:
+        with self.current():
+            pass
+
+    def update(self, decide: Decide) -> None:
         with self._database() as database:
-            if not self._held:
-                self._catch_up(database)
+            self._catch_up(database)
+            rows = [(time.time(), encode(entry).decode()) for entry in decide(self.history)]
             with database:
                 database.executemany("INSERT INTO journal (time, entry) VALUES (?, ?)", rows)
             self._catch_up(database)

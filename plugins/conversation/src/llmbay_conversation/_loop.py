@@ -2,72 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from llmbay import (
-    AsyncKernel,
-    Done,
-    Event,
-    Input,
-    LLMError,
-    Message,
-    Reply,
-    Request,
-    Text,
-    paired,
-    to_messages,
-    valid_unicode,
-)
+from llmbay import AsyncKernel, Done, Event, Input, LLMError, Reply, Request, valid_unicode
 from llmbay_tokens import Fitting, Unfitted, fitting_for
 
-from ._entries import Prompted, SystemSet, Undone
+from ._approval import called
+from ._entries import Entry, SystemSet
 from ._errors import StepLimitReached
 from ._events import StepFinished, StepStarted
-from ._journal import Journal
+from ._history import History
+from ._prompts import as_prompt, opening_entries, what_a_new_prompt_does
 from ._step import Step
-from ._toolbox import Toolbox, called, given_up
+from ._toolbox import Toolbox
 
 System = str | Callable[[str], str | Awaitable[str]]
 
 _MOST_REPEATS = 3  # steps in a row in which every call has the same fault
 _TIGHTER = 0.7
-_REPLACEABLE = "This prompt can be tried again, and a new one will take its place."
+
+
+def selection(kernel: AsyncKernel, history: History) -> tuple[str | None, str | None]:
+    """The model and the effort that the next step would take."""
+    selected = history.selected
+    model = selected.model or kernel.host.generation.model
+    return model, selected.reasoning_effort if selected.effort_for == model else None
 
 
 @dataclass
 class Loop:
     kernel: AsyncKernel
-    journal: Journal
     toolbox: Toolbox
     system: System | None
     max_steps: int
-    max_cost: float | None
     fit: bool
 
-    def selection(self) -> tuple[str | None, str | None]:
-        """The model and the effort that the next step would take."""
-        with self.journal.current() as history:
-            selected = history.selected
-            model = selected.model or self.kernel.host.generation.model
-            return model, selected.reasoning_effort if selected.effort_for == model else None
-
     async def turn(
-        self, prompt: Input | None, options: dict[str, Any], restart: bool
+        self,
+        prompt: Input | None,
+        options: dict[str, Any],
+        restart: bool,
+        prepare: Callable[[History], Sequence[Entry]],
     ) -> AsyncGenerator[Event, None]:
-        with self.journal.driving():
-            history, first_model = self.journal.history, self.selection()[0]
+        """`prepare` gives the entries, such as a selection, that are due before anything else."""
+        journal = self.toolbox.journal
+        async with journal.turn():
+            history = journal.history
+            if due := prepare(history):
+                await journal.append(*due)
+            first_model = selection(self.kernel, history)[0]
             # Checked now, so that a misspelt option does not leave its prompt in the journal.
             wanted = Request.build(self.kernel.host, "?", model=first_model, **options).output
             if prompt is not None:
-                self._begin(_as_prompt(prompt))
-            elif not history.sent:
+                opening = partial(opening_entries, as_prompt(prompt))
+                await journal.off_loop(partial(journal.update, opening))
+            elif not history.sent or history.imported:
                 raise LLMError("There is no turn to carry on. Pass a prompt.", "invalid_request")
-            options = options | {"tools": self.toolbox.tools, "output": wanted}
+            options = options | {"output": wanted}
             effort_given = {first_model: options.pop("reasoning_effort", None)}
             replies: list[Reply] = []
             while not history.answer:
@@ -75,7 +72,9 @@ class Loop:
                     events = self.toolbox.run(calls)
                 else:
                     self._check_progress(replies)
-                    model, effort = self.selection()
+                    if history.replied:
+                        await journal.refresh()  # another process may have selected a model
+                    model, effort = selection(self.kernel, history)
                     pinned = {"model": model, "reasoning_effort": effort_given.get(model) or effort}
                     if history.replied:
                         pinned["tool_choice"] = self._unforced(model, options.get("tool_choice"))
@@ -88,13 +87,6 @@ class Loop:
             answer = replies[-1] if replies else history.answer
         # A stored answer has its text but not its output, which may be of any type.
         yield Done(answer if replies else answer.with_output(wanted))
-
-    def _begin(self, messages: list[Message]) -> None:
-        with self.journal.current() as history:
-            if history.too_big:  # it would be sent again with every prompt, and sink them all
-                self.journal.append(Undone(history.turn))
-            overtaken = given_up(history.open_calls) if history.open_calls else []
-            self.journal.append(*overtaken, Prompted(history.turn + 1, messages))
 
     def _unforced(self, selected: str | None, choice: Any) -> str | None:
         """The `tool_choice` after a turn's first step: a model that must call can never finish."""
@@ -126,17 +118,18 @@ class Loop:
             )
 
     async def _step(self, options: dict[str, Any], restart: bool) -> AsyncGenerator[Event, None]:
-        history, model = self.journal.history, options["model"]
+        journal, model = self.toolbox.journal, options["model"]
+        history = journal.history
         if self.system is not None:
             text = await called(self.system, model) if callable(self.system) else self.system
             text = valid_unicode(text)
             if text != (history.system.text if history.system else ""):
-                self.journal.append(SystemSet(text))
+                await journal.append(SystemSet(text))
         yield StepStarted(history.step, model)
         overflow = None
         for fitting in self._fittings(options["context"]):
             fitted = options | {"context": [*options["context"], *fitting]}
-            step = Step(self.kernel, self.journal, self.max_cost, fitted)
+            step = Step(self.kernel, self.toolbox, fitted)
             try:
                 async with aclosing(step.ask(restart)) as events:
                     async for event in events:
@@ -144,16 +137,16 @@ class Loop:
                 return
             except LLMError as error:
                 if error.code != "context_overflow" or step.written:
-                    self._say_if_replaceable(error)
+                    self._add_advice(error)
                     raise
                 overflow = overflow or error  # the first speaks of the real window
         assert overflow
-        self._say_if_replaceable(overflow)
+        self._add_advice(overflow)
         raise overflow
 
-    def _say_if_replaceable(self, error: LLMError) -> None:
-        if self.journal.history.too_big:
-            error.args = (f"{error} {_REPLACEABLE}",)
+    def _add_advice(self, error: LLMError) -> None:
+        if advice := what_a_new_prompt_does(self.toolbox.journal.history):
+            error.args = (f"{error} {advice}",)
 
     def _fittings(self, context: list[object]) -> list[list[object]]:
         """What each try at a step adds to its context."""
@@ -162,16 +155,3 @@ class Loop:
         usual = fitting_for(self.kernel.host, {}) or Fitting()
         fitting = next((item for item in reversed(context) if isinstance(item, Fitting)), usual)
         return [[fitting], [replace(fitting, scale=fitting.scale * _TIGHTER)]]
-
-
-def _as_prompt(given: Input) -> list[Message]:
-    """Refuse what no model would take, since it would stay in the history."""
-    messages = to_messages(given)
-    blocks = messages[-1].blocks if messages and messages[-1].role == "user" else ()
-    if all(isinstance(block, Text) and not block.text.strip() for block in blocks):
-        raise LLMError(
-            "A prompt must end with a user message that is not empty. To carry on without one, "
-            "call run() with no prompt.",
-            code="invalid_request",
-        )
-    return list(paired(tuple(messages)))

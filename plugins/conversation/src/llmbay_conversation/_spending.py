@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from llmbay import AsyncKernel, Message, Request, Spent, Usage
 from llmbay_tokens import cost, estimate
 
 from ._errors import SpendingCapReached
-from ._journal import Journal
+from ._history import History
 
 
-def reserve(kernel: AsyncKernel, journal: Journal, request: Request, cap: float) -> float:
+class Cap(NamedTuple):
+    """A conversation's `max_cost`. One that runs as a tool is under its caller's too."""
+
+    history: History
+    dollars: float
+
+
+def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float) -> float:
     """The estimated cost of sending `request`. Raises unless the cap has room for it."""
-    with journal.current() as history:
-        billed = history.bill.totals().cost
+    billed = history.bill.totals().cost
     if billed is None:
         raise _stop(
             "max_cost cannot be kept, because a reply in this conversation came without usage or "

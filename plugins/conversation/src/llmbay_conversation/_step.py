@@ -26,12 +26,13 @@ from llmbay import (
 )
 from llmbay_llm_retry import Ledger, Retried
 from llmbay_llm_router import OnRoute
-from llmbay_tokens import charges
+from llmbay_tokens import SummaryStore, charges
 
-from ._entries import Asked, Failed, Replied, RetrySpent, Routed
+from ._entries import Asked, Failed, Replied, RetrySpent, Routed, Summarized
 from ._events import StepFinished
 from ._journal import Journal
 from ._spending import cost_of_writing, reserve
+from ._toolbox import Toolbox
 
 
 class _JournalLedger(Ledger):
@@ -43,21 +44,30 @@ class _JournalLedger(Ledger):
 
     async def append(self, retried: Retried) -> None:
         history = self._journal.history
-        self._journal.append(RetrySpent(history.turn, history.step, retried))
+        await self._journal.append(RetrySpent(history.turn, history.step, retried))
+
+
+class _JournalSummaries(SummaryStore):
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def get(self, key: str) -> str | None:
+        return self._journal.history.summaries.get(key)
+
+    async def put(self, key: str, summary: str) -> None:
+        await self._journal.append(Summarized(key, summary))
 
 
 class Step:
     """`options` are those of `kernel.stream`, with the model pinned."""
 
-    def __init__(
-        self, kernel: AsyncKernel, journal: Journal, max_cost: float | None, options: dict[str, Any]
-    ) -> None:
-        self._kernel, self._journal, self._max_cost = kernel, journal, max_cost
+    def __init__(self, kernel: AsyncKernel, toolbox: Toolbox, options: dict[str, Any]) -> None:
+        journal = toolbox.journal
+        self._kernel, self._journal, self._toolbox = kernel, journal, toolbox
         history = journal.history
-        on_route = OnRoute(lambda choice: journal.append(Routed(history.step, choice)))
-        self._options: dict[str, Any] = options | {
-            "context": [*options["context"], _JournalLedger(journal), on_route]
-        }
+        on_route = OnRoute(lambda choice: journal.append_soon(Routed(history.step, choice)))
+        context = [*options["context"], _JournalLedger(journal), _JournalSummaries(journal)]
+        self._options: dict[str, Any] = options | {"context": [*context, on_route]}
         messages = (history.system, *history.sent) if history.system else tuple(history.sent)
         self._request = Request.build(kernel.host, messages[-1], **self._options).replace(
             messages=messages
@@ -71,7 +81,7 @@ class Step:
     async def ask(self, restart: bool) -> AsyncGenerator[Event, None]:
         """Deltas, then `StepFinished`."""
         stream = self._kernel.stream(self._request.messages, restart=restart, **self._options)
-        self._begin_attempt()
+        await self._begin_attempt()
         try:
             async with stream:
                 async for event in stream:
@@ -80,7 +90,7 @@ class Step:
                     elif type(event) is ToolCallDelta:
                         self.written.append(event.fragment)
                     elif type(event) is Restart:
-                        self._start_over(event.cause)
+                        await self._start_over(event.cause)
                     elif type(event) is Done:
                         continue
                     yield event
@@ -89,25 +99,28 @@ class Step:
                 self._number, reply.replace(output=None), charges(self._kernel, reply)
             )
         except BaseException as error:
-            self._journal.append(self._failure(error, stream.partial))
+            await self._journal.append(self._failure(error, stream.partial))
             raise
-        self._journal.append(replied)
+        # In one write, so that no crash leaves a call that needs a yes without its mark.
+        marks = self._toolbox.marks_for(self._number, reply.tool_calls)
+        await self._journal.append(replied, *marks)
         yield StepFinished(reply)
 
-    def _begin_attempt(self) -> None:
+    async def _begin_attempt(self) -> None:
         request = self._request
-        if self._max_cost is not None:
-            self._reserved = reserve(self._kernel, self._journal, request, self._max_cost)
+        for cap in self._toolbox.caps:
+            self._reserved = reserve(self._kernel, cap.history, request, cap.dollars)
         params = request.params.shown()
-        self._journal.append(Asked(self._number, request.model, params, self._reserved))
+        await self._journal.append(Asked(self._number, request.model, params, self._reserved))
 
-    def _start_over(self, cause: FailedAttempt) -> None:
+    async def _start_over(self, cause: FailedAttempt) -> None:
         lost, self.written = self._unreported_cost(), []
         if cause.code == "invalid_output":
             self._rejected += lost
         else:
-            self._journal.append(Failed(self._number, cause.code, cause.message, reserved=lost))
-            self._begin_attempt()
+            failed = Failed(self._number, cause.code, cause.message, reserved=lost)
+            await self._journal.append(failed)
+            await self._begin_attempt()
 
     def _failure(self, error: BaseException, partial: Message) -> Failed:
         interrupted = not isinstance(error, Exception)
@@ -120,7 +133,7 @@ class Step:
         return replace(failed, reserved=lost + self._rejected)
 
     def _unreported_cost(self) -> float:
-        if self._max_cost is None:
+        if not self._toolbox.caps:
             return 0
         text = "".join(self.written)
         return self._reserved + cost_of_writing(self._kernel, self._request.model, text)

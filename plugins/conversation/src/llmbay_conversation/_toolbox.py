@@ -1,207 +1,148 @@
-"""Run the calls of one reply, side by side and never twice.
-
-A call's start is in the journal before its function runs, and its result as soon as that returns.
-A call with a start and no result may or may not have had its effect.
-"""
+"""Run the calls of one reply: in order, only when approved, and never twice."""
 
 from __future__ import annotations
 
 import asyncio
-import contextvars
-import inspect
-import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import Any
 
-import pydantic_core
+from llmbay import Event, ToolCall
 
-from llmbay import (
-    Document,
-    Event,
-    Image,
-    LLMError,
-    Text,
-    Tool,
-    ToolCall,
-    ToolResult,
-    on_callers_thread,
-    start_thread,
-)
-
-from ._entries import CallEnded, CallStarted
+from ._approval import ApprovalNeeded, Approve, approval_needed, called, decided
+from ._attempt import Attempt
+from ._entries import CallWaiting
 from ._events import ToolFinished, ToolStarted
+from ._functions import Runnable
 from ._history import OpenCalls
 from ._journal import Journal
+from ._results import UNKNOWN, not_run
+from ._spending import Cap
 
-A = TypeVar("A")
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-Approve = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
-
-_KEY = "idempotency_key"
 _MOST_AT_ONCE = 32
-_UNKNOWN = (
-    "The outcome is unknown: this call started, and was interrupted before it gave a result. "
-    "It may or may not have taken effect, so check before you repeat it."
-)
 
 
-def idempotent(function: F) -> F:
-    """Declare that a tool is safe to run again, with the same key, if it was interrupted."""
-    vars(getattr(function, "__func__", function))["llmbay_idempotent"] = True
-    return function
+@dataclass
+class Delegate:
+    """The function of a tool that is a conversation. It takes its turn in the caller's journal."""
+
+    take_turn: Callable[[Toolbox, str, Journal], Awaitable[str]]
+    llmbay_idempotent = True  # it carries on from its own entries, and so repeats nothing
+
+    def __call__(self, prompt: str) -> str:
+        raise TypeError("Only a conversation can run a tool that as_tool() made.")
 
 
-async def called(callback: Callable[[A], T | Awaitable[T]], argument: A) -> T:
-    """What a callback returns, be it sync or async. A sync one may block, as on a person."""
-    value = await on_callers_thread(callback, argument)
-    return await value if inspect.isawaitable(value) else value
-
-
-def given_up(calls: OpenCalls) -> list[CallEnded]:
-    """Results for the calls that a new prompt overtakes. The user may be saying stop."""
-    not_run = "This call was not run: the turn was interrupted before it."
-    return [
-        _ended(calls, position, _UNKNOWN if position in calls.started else not_run, is_error=True)
-        for position in range(len(calls.calls))
-        if position not in calls.results
-    ]
-
-
+@dataclass
 class Toolbox:
-    def __init__(self, journal: Journal, tools: Iterable[Tool], approve: Approve | None):
-        self.tools = tuple(map(_runnable, tools))
-        self._by_name = {tool.name: tool for tool in self.tools}
-        self._journal, self._approve = journal, approve
+    """The tools of one run."""
+
+    journal: Journal
+    runnables: Mapping[str, Runnable]
+    values: Mapping[str, object]
+    approve: Approve | None
+    concurrent: bool
+    caps: tuple[Cap, ...]
+
+    def marks_for(self, step: int, calls: list[ToolCall]) -> list[CallWaiting]:
+        """The entries that hold back those of a reply's calls that need a yes."""
+        return [
+            CallWaiting(step, position, call.name)
+            for position, call in enumerate(calls)
+            if not call.error
+            and (runnable := self.runnables.get(call.name))
+            and (self.approve or runnable.tool.needs_approval)
+        ]
 
     async def run(self, calls: OpenCalls) -> AsyncGenerator[Event, None]:
         """Give every call a result. No tool runs until every approval has been answered."""
-        waiting = [p for p in range(len(calls.calls)) if p not in calls.results]
-        cleared = []
-        for position in waiting:
-            obstacle = await self._obstacle(calls.calls[position], position in calls.started)
-            if obstacle is None:
-                cleared.append(position)
-            else:
-                text = _UNKNOWN if position in calls.started else obstacle
-                self._journal.append(_ended(calls, position, text, is_error=True))
-        for position in cleared:
-            yield ToolStarted(calls.calls[position])
+        positions = calls.unanswered()
+        await self._get_approvals(calls)
+        if refusals := [not_run(calls, p, why) for p in positions if (why := self._bar(calls, p))]:
+            await self.journal.append(*refusals)
         slots = asyncio.Semaphore(_MOST_AT_ONCE)
-        running = {p: asyncio.create_task(self._run_one(calls, p, slots)) for p in cleared}
+        for group in self._groups(calls, positions):
+            cleared = [position for position in group if position not in calls.results]
+            for position in cleared:
+                yield ToolStarted(calls.calls[position])
+            attempts = {position: self._attempt(calls, position) for position in cleared}
+            running = {p: asyncio.create_task(each.run(slots)) for p, each in attempts.items()}
+            try:
+                for position in group:
+                    error = await running[position] if position in running else None
+                    yield ToolFinished(calls.calls[position], calls.results[position], error)
+            except Exception as error:
+                # Cancelled, the neighbours would be left with an unknown outcome.
+                await asyncio.wait(running.values())
+                if isinstance(error, ApprovalNeeded):
+                    raise approval_needed(self.journal.history) from None  # with this one's ids
+                raise
+            finally:
+                await _cancel(running.values())
+
+    async def _get_approvals(self, calls: OpenCalls) -> None:
+        # The conversation that took the reply may have asked for less approval than this one.
+        if marks := [
+            mark
+            for mark in self.marks_for(calls.step, calls.calls)
+            if mark.position not in calls.held and not self._bar(calls, mark.position)
+        ]:
+            await self.journal.append(*marks)
+        waiting = [p for p in calls.unanswered() if calls.waits(p)]
+        if not self.approve:
+            if waiting:
+                raise approval_needed(self.journal.history)
+            return
+        answers = []
         try:
             for position in waiting:
-                if position in running:
-                    await running[position]
-                yield ToolFinished(calls.calls[position], calls.results[position])
+                if not self._bar(calls, position):
+                    verdict = await called(self.approve, calls.calls[position])
+                    answers.append(decided(calls, position, verdict))
         finally:
-            for task in running.values():
-                task.cancel()
-            await asyncio.gather(*running.values(), return_exceptions=True)
+            if answers:
+                await self.journal.append(*answers)
 
-    async def _obstacle(self, call: ToolCall, has_started: bool) -> str | None:
+    def _bar(self, calls: OpenCalls, position: int) -> str | None:
         """Why the call is not to run, in words for the model."""
+        call = calls.calls[position]
+        if position in calls.results:
+            return "This call has its result."
         if call.error:
             return call.error.message
         # A resumed conversation may have other tools than the one that took the call.
-        if (tool := self._by_name.get(call.name)) is None:
+        if (runnable := self.runnables.get(call.name)) is None:
             return f"The tool {call.name!r} is no longer available."
-        if has_started and not getattr(tool.function, "llmbay_idempotent", False):
-            return _UNKNOWN
-        verdict = await called(self._approve, call) if self._approve else True
-        if verdict is True:
-            return None
-        return f"The user declined this call. {verdict if isinstance(verdict, str) else ''}".strip()
+        if position in calls.started and not runnable.is_idempotent:
+            return UNKNOWN
+        if (decision := calls.decisions.get(position)) and not decision.approved:
+            return f"The user declined this call. {decision.reason}".strip()
+        return None
 
-    async def _run_one(self, calls: OpenCalls, position: int, slots: asyncio.Semaphore) -> None:
-        call = calls.calls[position]
-        tool, key = self._by_name[call.name], calls.started.get(position) or os.urandom(16).hex()
-        function = tool.function
-        assert function
+    def _groups(self, calls: OpenCalls, positions: list[int]) -> Iterator[list[int]]:
+        """The positions in order, with neighbours that may overlap in one group."""
 
-        def finish(value: object) -> None:
-            failed = isinstance(value, BaseException)
-            self._journal.append(_ended(calls, position, value, is_error=failed))
+        def may_overlap(position: int) -> bool:
+            if self.concurrent or position in calls.results:
+                return True
+            return self.runnables[calls.calls[position].name].tool.concurrent
 
-        def invoke() -> Awaitable[object] | None:
-            try:
-                value = function(**tool.bind(call), **({_KEY: key} if _takes_key(function) else {}))
-            except (Exception, SystemExit) as error:
-                value = error
-            if inspect.isawaitable(value):
-                return value
-            finish(value)  # on the tool's own thread: the turn may have been interrupted
-            return None
+        for overlapping, neighbours in groupby(positions, may_overlap):
+            group = list(neighbours)
+            yield from [group] if overlapping else [[position] for position in group]
 
-        async with slots:
-            self._journal.append(CallStarted(calls.step, position, call.name, key))
-            is_async = inspect.iscoroutinefunction(function)
-            if (pending := invoke() if is_async else await _in_thread(invoke)) is not None:
-                finish(await _outcome(pending))
+    def _attempt(self, calls: OpenCalls, position: int) -> Attempt:
+        runnable = self.runnables[calls.calls[position].name]
+        function = runnable.function
+        take_turn = partial(function.take_turn, self) if isinstance(function, Delegate) else None
+        return Attempt(self.journal, calls, position, runnable, self.values, take_turn)
 
 
-def _runnable(tool: Tool) -> Tool:
-    if tool.function is None:
-        raise LLMError(
-            f"The tool {tool.name!r} has no function for the conversation to run. Pass a typed "
-            "function, or set tool.function.",
-            code="invalid_request",
-        )
-    if inspect.isgeneratorfunction(tool.function) or inspect.isasyncgenfunction(tool.function):
-        raise LLMError(
-            f"The tool {tool.name!r} is a generator, which a call would not run. Return a list.",
-            code="invalid_request",
-        )
-    if _takes_key(tool.function) and _KEY in tool.parameters.get("properties", ()):
-        shown = tool.parameters["properties"].keys() - {_KEY}
-        return Tool.from_function(
-            tool.function,
-            name=tool.name,
-            description=tool.description,
-            strict=tool.strict,
-            hide=inspect.signature(tool.function).parameters.keys() - shown,
-        )
-    return tool
-
-
-def _takes_key(function: Callable[..., Any]) -> bool:
-    return _KEY in inspect.signature(function).parameters
-
-
-async def _outcome(pending: Awaitable[object]) -> object:
-    try:
-        return await pending
-    except (Exception, SystemExit) as error:
-        return error
-    except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if task and task.cancelling():
-            raise
-        return error  # something that the tool waited for was cancelled, and not the turn
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, a call that hangs keeps neither a loop nor a program alive."""
-    in_context = partial(contextvars.copy_context().run, work)
-    return await asyncio.wrap_future(start_thread(in_context, "llmbay-tool", may_be_green=True))
-
-
-def _ended(calls: OpenCalls, position: int, value: object, *, is_error: bool) -> CallEnded:
-    call = calls.calls[position]
-    return CallEnded(calls.step, position, call.name, ToolResult(call.id, _blocks(value), is_error))
-
-
-def _blocks(value: object) -> tuple[Text | Image | Document, ...]:
-    """What a tool returned or raised, as the content of its result."""
-    if isinstance(value, BaseException):
-        return (Text(f"{type(value).__name__}: {value}"),)
-    if value is None or isinstance(value, str):
-        return (Text(value or "(no output)"),)  # some servers refuse an empty result
-    parts = value if isinstance(value, (list, tuple)) else [value]
-    if any(isinstance(part, (Text, Image, Document)) for part in parts):
-        return tuple(p if isinstance(p, (Text, Image, Document)) else _blocks(p)[0] for p in parts)
-    try:
-        return (Text(pydantic_core.to_json(value, fallback=str).decode()),)
-    except pydantic_core.PydanticSerializationError:  # the tool has run, so it must have a result
-        return (Text(repr(value)),)
+async def _cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
+    if unfinished := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(unfinished)
+    for task in tasks:
+        if not task.cancelled():
+            task.exception()  # or asyncio would report it as never retrieved

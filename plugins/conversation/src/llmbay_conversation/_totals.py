@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 import msgspec
 
 from llmbay import Usage
@@ -23,16 +25,18 @@ class Bill:
         self._usage: Usage | None = Usage(0, 0)
         self._cost: float | None = 0.0
         self._unsummed: list[Charge] = []
+        self._lock = threading.Lock()
 
-    def add(self, charges: tuple[Charge, ...], steps: int) -> None:
-        self.steps += steps
-        self._unsummed += charges
+    def add(self, charges: tuple[Charge, ...]) -> None:
+        with self._lock:
+            self._unsummed += charges
 
     def totals(self) -> Totals:
-        cost = total_cost(self._unsummed)
-        self._cost = None if self._cost is None or cost is None else self._cost + cost
-        for charge in self._unsummed:
-            usage = charge.spent.usage
-            self._usage = self._usage and usage and self._usage + usage
-        self._unsummed = []
-        return Totals(self.steps, self._usage, self._cost)
+        with self._lock:
+            cost = total_cost(self._unsummed)
+            self._cost = None if self._cost is None or cost is None else self._cost + cost
+            for charge in self._unsummed:
+                usage = charge.spent.usage
+                self._usage = self._usage and usage and self._usage + usage
+            self._unsummed = []
+            return Totals(self.steps, self._usage, self._cost)

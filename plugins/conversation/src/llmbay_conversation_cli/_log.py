@@ -26,7 +26,7 @@ def _details(entry: dict[str, Any]) -> list[str]:
     match entry:
         case {"kind": "select", "model": model, "reasoning_effort": effort}:
             return [(model or "the model setting") + (f", effort {effort}" if effort else "")]
-        case {"kind": "system", "text": text}:
+        case {"kind": "system" | "summary", "text": text}:
             return [text]
         case {"kind": "prompt", "turn": turn, "messages": messages}:
             return [f"turn {turn}", *(_block(b) for m in messages for b in m["blocks"])]
@@ -55,6 +55,12 @@ def _details(entry: dict[str, Any]) -> list[str]:
             return [f"{code}: {message}" if message else code, *map(_block, blocks)]
         case {"kind": "tool_result", "name": name, "result": result}:
             return [name + " failed" * result.get("is_error", False), _block(result)]
+        case {"kind": "approval", "name": name, "approved": approved, "reason": reason}:
+            return [f"{name} {'approved' if approved else 'declined'}", reason]
+        case {"kind": "left_out"}:
+            return ["refused images and documents are no longer sent"]
+        case {"kind": "nested", "step": step, "position": position, "entry": inner}:
+            return [f"in call {step}.{position}: {inner['kind']}", *_details(inner)]
     return [entry["name"]]
 
 

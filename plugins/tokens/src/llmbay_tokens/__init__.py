@@ -4,6 +4,7 @@ from ._api import afit, count, count_text, fit
 from ._counting.counter import Count, estimate
 from ._fitting.budget import Fitting, Unfitted, fitting_for, input_room
 from ._fitting.fitted import Cut, Fitted
+from ._fitting.summaries import SummaryStore
 from ._plugin import Tokens
 from ._pricing.cost import Charge, charges, cost, total_cost
 
@@ -13,6 +14,7 @@ __all__ = [
     "Cut",
     "Fitted",
     "Fitting",
+    "SummaryStore",
     "Tokens",
     "Unfitted",
     "afit",

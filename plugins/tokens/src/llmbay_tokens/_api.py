@@ -24,6 +24,7 @@ from llmbay import (
 from ._counting.counter import Count, Counter
 from ._fitting.budget import Fitting, least
 from ._fitting.fitted import Cutter, Fitted
+from ._fitting.summaries import summary_of
 from ._meter import Meter, named_tokenizer, tokenizer_of
 from ._plugin import Tokens
 
@@ -148,7 +149,7 @@ async def _summarized(kernel: AsyncKernel, cutter: Cutter) -> Fitted:
     async def ask(prompt: Message, max_tokens: int | None) -> Reply:
         return await kernel.complete(prompt, model=cutter.request.model, max_tokens=max_tokens)
 
-    return cutter.finish(await _meter(kernel.host).summaries.of(cutter, ask))
+    return cutter.finish(await summary_of(cutter, ask, _meter(kernel.host).summaries))
 
 
 def _meter(host: Host) -> Meter:

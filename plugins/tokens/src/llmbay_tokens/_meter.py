@@ -14,7 +14,7 @@ from ._counting.tiktoken import encoding_for
 from ._counting.vocabularies import Unavailable, Vocabularies
 from ._fitting.budget import Fitting, Window, least
 from ._fitting.fitted import Cutter
-from ._fitting.summaries import Summaries
+from ._fitting.summaries import SummaryStore
 from ._settings import TokenSettings
 
 _MOST_MODELS = 1024
@@ -25,7 +25,7 @@ class Meter:
         self._host = host
         self._vocabularies = Vocabularies()
         self._reported: set[str] = set()
-        self.summaries = Summaries()
+        self.summaries = SummaryStore()
         self.tracked: dict[str, tuple[Route, UsageCorrections]] = {}
         """The models that somebody has counted or fitted for."""
 

@@ -27,6 +27,7 @@ from llmbay import (
 from ._counting.counter import Counter, estimate
 from ._fitting.budget import Fitting, fitting_for
 from ._fitting.fitted import Cutter, Fitted
+from ._fitting.summaries import SummaryStore, summary_of
 from ._meter import Meter, tokenizer_of
 from ._settings import SECTION
 
@@ -96,7 +97,8 @@ class _Attempt:
             cutter = await asyncio.to_thread(with_vocabulary)
         else:
             cutter = meter.cutter(request, route, fitting, self._counter)
-        return cutter.finish(await meter.summaries.of(cutter, self._ask)) if cutter else None
+        store = request.context.get(SummaryStore, meter.summaries)
+        return cutter.finish(await summary_of(cutter, self._ask, store)) if cutter else None
 
     async def _ask(self, prompt: Message, max_tokens: int | None) -> Reply:
         asked = self._request

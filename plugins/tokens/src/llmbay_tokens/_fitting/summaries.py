@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import accumulate
@@ -23,42 +24,59 @@ _PROMPT = (
 )
 
 
-class Summaries:
+class SummaryStore:
+    """In memory, for one kernel. Pass a durable subclass in `context=` to outlast a restart.
+
+    A key names a model and the messages that were summarised, and is the same in every process.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_history: dict[int, str] = {}
+        self._by_key: dict[str, str] = {}
 
-    async def of(self, cutter: Cutter, ask: Ask) -> str:
-        if not (cutter.summary_room and cutter.dropped):
-            return ""
-        dropped, counter = cutter.dropped, cutter.counter
-        seed = hash(cutter.request.model)
-        keys = list(accumulate(dropped, lambda key, message: hash((key, message)), initial=seed))
-        with self._lock:
-            done = next((n for n in range(len(dropped), 0, -1) if keys[n] in self._by_history), 0)
-            summary = self._by_history.get(keys[done], "")
-        while True:
-            summary = shorten_text(summary, cutter.summary_room, counter)
-            if done == len(dropped):
-                return summary
-            lines = _next_lines(dropped[done:], cutter)
-            done += len(lines)
-            earlier = [f"Summary of what came before: {summary}"] if summary else []
-            transcript = "\n\n".join([*earlier, *lines])
-            prompt = _PROMPT.format(words=cutter.summary_room // 2, transcript=transcript)
-            max_tokens = cutter.window.max_tokens_after(cutter.room)
-            reply = await ask(Message.user(prompt), max_tokens)
-            if reply.whole and reply.text.strip():
-                summary = reply.text.strip()
-            elif summary:
-                summary = summary.removesuffix(_INCOMPLETE) + _INCOMPLETE
-            self._remember(keys[done], summary)
+    def get(self, key: str) -> str | None:
+        return self._by_key.get(key)
 
-    def _remember(self, key: int, summary: str) -> None:
+    async def put(self, key: str, summary: str) -> None:
         with self._lock:
-            self._by_history[key] = summary
-            if len(self._by_history) > _MOST_REMEMBERED:
-                del self._by_history[next(iter(self._by_history))]
+            self._by_key[key] = summary
+            if len(self._by_key) > _MOST_REMEMBERED:
+                del self._by_key[next(iter(self._by_key))]
+
+
+async def summary_of(cutter: Cutter, ask: Ask, store: SummaryStore) -> str:
+    if not (cutter.summary_room and cutter.dropped):
+        return ""
+    dropped, counter = cutter.dropped, cutter.counter
+    keys = list(accumulate(dropped, _next_key, initial=cutter.request.model))
+    done = next((n for n in range(len(dropped), 0, -1) if store.get(keys[n]) is not None), 0)
+    if (summary := store.get(keys[done])) is None:
+        done, summary = 0, ""
+    while True:
+        summary = shorten_text(summary, cutter.summary_room, counter)
+        if done == len(dropped):
+            return summary
+        lines = _next_lines(dropped[done:], cutter)
+        done += len(lines)
+        earlier = [f"Summary of what came before: {summary}"] if summary else []
+        transcript = "\n\n".join([*earlier, *lines])
+        prompt = _PROMPT.format(words=cutter.summary_room // 2, transcript=transcript)
+        max_tokens = cutter.window.max_tokens_after(cutter.room)
+        reply = await ask(Message.user(prompt), max_tokens)
+        if reply.whole and reply.text.strip():
+            summary = reply.text.strip()
+        elif summary:
+            summary = summary.removesuffix(_INCOMPLETE) + _INCOMPLETE
+        await store.put(keys[done], summary)
+
+
+def _next_key(key: str, message: Message) -> str:
+    """The key of a history that is one message longer. Each step of an agent asks again."""
+    known: tuple[str, str] | None = message.memo.get(_next_key)
+    if known is None or known[0] != key:
+        digest = hashlib.sha256(f"{key}\n{message.to_json()}".encode()).hexdigest()
+        known = message.memo[_next_key] = key, digest
+    return known[1]
 
 
 def _next_lines(messages: Sequence[Message], cutter: Cutter) -> list[str]:

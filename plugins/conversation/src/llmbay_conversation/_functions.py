@@ -1,0 +1,80 @@
+"""The functions behind a conversation's tools, and the parameters that the model never sees."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from llmbay import LLMError, Tool
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_KEY = "idempotency_key"
+
+
+def idempotent(function: F) -> F:
+    """Declare that a tool is safe to run again, with the same key, if it was interrupted."""
+    vars(getattr(function, "__func__", function))["llmbay_idempotent"] = True
+    return function
+
+
+class Runnable:
+    """A tool with a function. The parameters named in `supplied` are hidden from the model."""
+
+    def __init__(self, tool: Tool, supplied: Collection[str]) -> None:
+        assert tool.function
+        self.function = function = tool.function
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise LLMError(
+                f"The tool {tool.name!r} is a generator, which a call would not run. "
+                "Return a list.",
+                code="invalid_request",
+            )
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_idempotent: bool = getattr(function, "llmbay_idempotent", False)
+        parameters = _named(inspect.signature(function))
+        self._supplied = parameters.keys() & {_KEY, *supplied}
+        described = tool.parameters.get("properties", parameters).keys()
+        shown = described - self._supplied
+        self.tool = tool if shown == described else _showing(tool, shown)
+        if hasattr(function, "__wrapped__"):  # its decorator may supply what is hidden
+            parameters = _named(inspect.signature(function, follow_wrapped=False))
+        self._lacking = [
+            name
+            for name, parameter in parameters.items()
+            if parameter.default is parameter.empty and name not in shown | self._supplied
+        ]
+
+    def refuse_if_values_lack(self) -> None:
+        if self._lacking:
+            raise LLMError(
+                f"The tool {self.tool.name!r} has the hidden parameter {self._lacking[0]!r}, and "
+                f"no value for it. Pass values={{{self._lacking[0]!r}: ...}}.",
+                code="invalid_request",
+            )
+
+    def hidden_arguments(self, values: Mapping[str, object], key: str) -> dict[str, object]:
+        return {name: key if name == _KEY else values[name] for name in self._supplied}
+
+
+def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
+    return {
+        name: parameter
+        for name, parameter in signature.parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
+
+
+def _showing(tool: Tool, shown: set[str]) -> Tool:
+    assert tool.function
+    return Tool.from_function(
+        tool.function,
+        name=tool.name,
+        description=tool.description,
+        strict=tool.strict,
+        hide=inspect.signature(tool.function).parameters.keys() - shown,
+        concurrent=tool.concurrent,
+        needs_approval=tool.needs_approval,
+        timeout=tool.timeout,
+    )
