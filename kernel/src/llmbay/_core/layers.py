@@ -41,7 +41,7 @@ def merge(layers: Iterable[Layer]) -> tuple[dict[str, Any], set[FieldPath]]:
 def _merge(
     under: Mapping[str, Any], over: Mapping[str, Any], at: FieldPath, lost: set[FieldPath]
 ) -> dict[str, Any]:
-    old, new = (origin_in(fields_of(each).get("baseurl")) for each in (under, over))
+    old, new = (origin_in(f.get("baseurl") or f.get("url")) for f in map(fields_of, (under, over)))
     if old and new and old != new:
         if fields_of(under).get("apikeyenv"):
             lost.add(at)
@@ -63,7 +63,7 @@ def _without_secrets(route: Mapping[str, Any]) -> dict[str, Any]:
                 model: _without_secrets(facts) if isinstance(facts, Mapping) else facts
                 for model, facts in value.items()
             }
-        elif not (value and field_key(key) in ("apikeyenv", "extraheaders")):
+        elif not (value and field_key(key) in ("apikeyenv", "extraheaders", "headers")):
             kept[key] = value
     return kept
 

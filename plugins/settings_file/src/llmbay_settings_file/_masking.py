@@ -8,10 +8,11 @@ from typing import Any
 from llmbay import field_key
 
 _MASK = "***"
+_IN_A_URL = re.compile(r"(?i)(?<=://)[^/]*(?=@)|([?&][\w-]*(?:key|token|secret|password)=)[^&]*")
 
 
 def masked(value: Any, secret: bool = False) -> Any:
-    """Without headers, fields named like a key, and the password that a URL may carry."""
+    """Without headers, variables, fields named like a key, and the secrets that a URL may carry."""
     if isinstance(value, dict):
         return {
             name: masked(item, secret or _is_secret(name, item)) for name, item in value.items()
@@ -21,11 +22,12 @@ def masked(value: Any, secret: bool = False) -> Any:
     if secret and value is not None:
         return _MASK
     if isinstance(value, str):
-        return re.sub(r"(?<=://)[^/]*(?=@)|(?<=[?&]password=)[^&]*", _MASK, value)
+        return _IN_A_URL.sub(rf"\1{_MASK}", value)
     return value
 
 
 def _is_secret(name: str, value: Any) -> bool:
     # Nothing refuses a key in `extra_body`, or in a section whose plugin is not installed.
-    ends = "headers" if isinstance(value, dict) else ("apikey", "token", "secret", "password")
-    return field_key(name).endswith(ends)
+    if isinstance(value, dict):
+        return field_key(name).endswith("headers") or field_key(name) == "env"
+    return field_key(name).endswith(("apikey", "token", "secret", "password"))

@@ -1,0 +1,9 @@
+"""The failures that this plugin tells apart."""
+
+from __future__ import annotations
+
+from llmbay import ToolError
+
+
+class SessionLost(ToolError):
+    """The server no longer knows the session, as after a restart, and did not run the call."""
