@@ -34,8 +34,9 @@ from ._listing import ModelInfo
 from ._streams import AsyncStream, Stream
 from ._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
 from ._tools.convert import ToolLike, to_tools
+from ._tools.names import sent_name
 from ._tools.output import Output
-from ._tools.schema import resolve_ref
+from ._tools.references import map_subschemas, resolve_ref
 from ._tools.tool import Tool, ToolError
 
 __all__ = [
@@ -118,10 +119,12 @@ __all__ = [
     "hookimpl",
     "lacking",
     "load_messages",
+    "map_subschemas",
     "on_callers_thread",
     "origin_of",
     "paired",
     "resolve_ref",
+    "sent_name",
     "start_thread",
     "to_messages",
     "to_tools",

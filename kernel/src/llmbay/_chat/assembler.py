@@ -15,6 +15,7 @@ from .._core.errors import LLMError
 from .._core.operations import Assembler
 from .._core.results import Event, Spent
 from .._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
+from .._tools.tool import own_name
 from .blocks import Block, Opaque, Reasoning, Text
 from .events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
 from .messages import Message
@@ -69,6 +70,8 @@ class ReplyAssembler(Assembler):
                 raise _too_large(f"reply is over {MAX_REPLY:,} characters")
             return event if text else None
         if type(event) is ToolCallDelta:
+            if event.name:
+                event = replace(event, name=own_name(event.name, self.request.tools))
             self._add_to_call(event)
         elif type(event) is BlockEnd:
             draft = self._open.get(event.kind) or self._begin(event.kind, event.kind)

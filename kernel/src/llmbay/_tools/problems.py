@@ -89,10 +89,15 @@ def _explain_union(
 ) -> list[Problem]:
     """Of the branches of the right type, the nearest miss has the useful complaint."""
     if near := [errors for errors in faults if errors[0].validator != "type" or errors[0].path]:
-        nearest = min(near, key=lambda errors: (len(errors), -len(errors[0].path)))
+        nearest = min(near, key=_distance)
         return _explain(validator, nearest[0], path)
     types = " or ".join(dict.fromkeys(str(errors[0].validator_value) for errors in faults))
     return [_problem("wrong_type", path, f"must be of type {types}; {got}")]
+
+
+def _distance(errors: list[ValidationError]) -> tuple[bool, int, int]:
+    """A wrong constant shows that the model meant another branch."""
+    return any(error.validator == "const" for error in errors), len(errors), -len(errors[0].path)
 
 
 def _problem(kind: ProblemKind, path: Path, fault: str) -> Problem:

@@ -10,13 +10,13 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import msgspec
 
 from .._core.errors import LLMError
 from .calls import Problem
 from .problems import Mismatch, problems, show
+from .references import resolve_ref
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -47,17 +47,6 @@ def _children(node: Any) -> Any:
 
 def _too_deep() -> LLMError:
     return LLMError(f"The model's JSON is nested over {MAX_NESTING} deep.", code="too_large")
-
-
-def resolve_ref(root: Mapping[str, Any], ref: str) -> Any:
-    """The part of `root` that a local `$ref` points at. Raises LookupError for any other."""
-    if ref != "#" and not ref.startswith("#/"):
-        raise LookupError(ref)
-    node: Any = root
-    for step in unquote(ref).split("/")[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
-        node = node[int(name)] if isinstance(node, list) and name.isdigit() else node[name]
-    return node
 
 
 class Schema:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import typing
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
@@ -14,6 +13,7 @@ import pydantic
 
 from .._core.errors import LLMError
 from .calls import Problem, ToolCall, valid_unicode
+from .names import sent_name
 from .problems import Mismatch
 from .schema import Schema, parse_json
 
@@ -44,9 +44,12 @@ class Tool:
         needs_approval: bool = False,
         timeout: float | None = None,
     ) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        if (
+            not (isinstance(name, str) and name.strip() and name.isprintable())
+            or name == "<lambda>"
+        ):
             raise LLMError(
-                f"{name!r} cannot name a tool. Use 1 to 64 letters, digits, '_' or '-'.",
+                f"{name!r} cannot name a tool. Give it a name such as 'get_weather'.",
                 code="invalid_request",
             )
         self.name, self.description, self.strict = name, valid_unicode(description), strict
@@ -142,6 +145,11 @@ class Tool:
         state = (self.name, self.description, self.parameters, self.strict, self.function)
         marks = {name: getattr(self, name) for name in ("concurrent", "needs_approval", "timeout")}
         return _unpickle, state, marks
+
+
+def own_name(name: str, tools: Iterable[Tool]) -> str:
+    """The name that the caller gave to the tool which the model knows as `name`."""
+    return next((tool.name for tool in tools if sent_name(tool.name) == name), name)
 
 
 def _unpickle(

@@ -18,6 +18,7 @@ from llmbay import (
     Text,
     ToolCall,
     ToolResult,
+    sent_name,
 )
 from llmbay_llm_http import call_id, encoded, object_arguments, own_state, ready_to_send
 
@@ -66,7 +67,8 @@ def _part(block: Block, is_maker: bool) -> dict[str, Any] | None:
         return {"type": "text", "text": block.text} if block.text.strip() else None
     if isinstance(block, ToolCall):
         arguments = Raw(object_arguments(block))
-        return {"type": "tool_use", "id": call_id(block.id), "name": block.name, "input": arguments}
+        use = {"type": "tool_use", "id": call_id(block.id), "name": sent_name(block.name)}
+        return {**use, "input": arguments}
     if isinstance(block, ToolResult):
         content = [part for inner in block.content if (part := _part(inner, False))]
         result = {"type": "tool_result", "tool_use_id": call_id(block.call_id)}

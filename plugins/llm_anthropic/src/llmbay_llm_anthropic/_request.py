@@ -7,8 +7,15 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import encode
 
-from llmbay import Call, LLMError, Output, Params, Tool
-from llmbay_llm_http import StrictRules, encoded, json_body, split_system, strict_schema
+from llmbay import Call, LLMError, Output, Params, Tool, sent_name
+from llmbay_llm_http import (
+    StrictRules,
+    encoded,
+    json_body,
+    split_system,
+    strict_schema,
+    tool_schema,
+)
 
 from ._history import turns
 from ._settings import AnthropicRoute
@@ -94,16 +101,14 @@ def _thinking(call: Call) -> dict[str, Any]:
 
 
 def _tool(tool: Tool) -> Raw:
-    fields: dict[str, Any] = {"name": tool.name, "description": tool.description}
-    fields["input_schema"] = {"type": "object"} | tool.parameters
-    if tool.strict:
-        schema = strict_schema(tool.parameters, _RULES, f"tool {tool.name!r}")
-        fields |= {"input_schema": schema, "strict": True}
-    return Raw(encode(fields))
+    fields: dict[str, Any] = {"name": sent_name(tool.name), "description": tool.description}
+    fields["input_schema"] = tool_schema(tool, _RULES)
+    return Raw(encode(fields | {"strict": True} if tool.strict else fields))
 
 
 def _choice(params: Params) -> dict[str, Any] | None:
-    name, one_at_a_time = params.tool_choice, params.parallel_tool_calls is False
+    name = params.tool_choice and sent_name(params.tool_choice)
+    one_at_a_time = params.parallel_tool_calls is False
     if name is None and not one_at_a_time:
         return None
     kind = {None: "auto", "auto": "auto", "none": "none", "required": "any"}.get(name)

@@ -16,7 +16,14 @@ from ._encoding import (
 )
 from ._failures import VendorError
 from ._listing import list_models
-from ._schemas import OPENAI_RULES, StrictRules, function_fields, schema_format, strict_schema
+from ._schemas import (
+    OPENAI_RULES,
+    StrictRules,
+    function_fields,
+    schema_format,
+    strict_schema,
+    tool_schema,
+)
 from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, with_urls
 from ._streaming import Post, ask, stream
 
@@ -49,6 +56,7 @@ __all__ = [
     "stream",
     "stream_chat",
     "strict_schema",
+    "tool_schema",
     "usage_from",
     "with_urls",
     "without_state",

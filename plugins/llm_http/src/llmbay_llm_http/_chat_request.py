@@ -20,6 +20,7 @@ from llmbay import (
     Settings,
     Text,
     Tool,
+    sent_name,
 )
 
 from ._chat_stream import PROTOCOL, ChatDecoder
@@ -107,7 +108,7 @@ def _parameters(request: Request, dialect: ChatDialect) -> dict[str, Any]:
     if request.tools:
         choice: Any = params.tool_choice
         if choice not in (None, "auto", "none", "required"):
-            choice = {"type": "function", "function": {"name": choice}}
+            choice = {"type": "function", "function": {"name": sent_name(choice)}}
         fields |= {"tool_choice": choice, "parallel_tool_calls": params.parallel_tool_calls}
     if effort := params.reasoning_effort:
         on = effort != "none"
@@ -169,7 +170,7 @@ def _message(message: Message, model: str, dialect: ChatDialect) -> tuple[list[A
 def _assistant(message: Message, model: str, dialect: ChatDialect) -> dict[str, Any]:
     is_maker, calls = message.model == model, []
     for call in message.tool_calls:
-        function = {"name": call.name, "arguments": object_arguments(call)}
+        function = {"name": sent_name(call.name), "arguments": object_arguments(call)}
         sent_id = call_id(call.id, dialect.short_call_ids)
         calls.append({"id": sent_id, "type": "function", "function": function})
         if extra := own_state(call.state, PROTOCOL, is_maker):

@@ -13,7 +13,9 @@ from typing import Any
 
 import msgspec
 
-from llmbay import LLMError, Output, Tool, resolve_ref
+from llmbay import LLMError, Output, Tool, resolve_ref, sent_name
+
+from ._tool_schemas import object_schema
 
 _KEPT = {"type", "enum", "const", "description", "title"}
 _IGNORED = {"$defs", "definitions", "$schema", "$id", "$comment", "discriminator", "required"}
@@ -46,13 +48,21 @@ def strict_schema(schema: Mapping[str, Any], rules: StrictRules, owner: str) -> 
     return _Conversion(schema, rules, owner).run()
 
 
+def tool_schema(tool: Tool, rules: StrictRules) -> dict[str, Any]:
+    """The tool's parameters in a form that the vendor takes."""
+    if not tool.strict:
+        return object_schema(tool.parameters)
+    schema = tool.parameters
+    if not schema.keys() & _SHAPES:  # this is how many write a tool that takes nothing
+        schema = object_schema(schema)
+    return strict_schema(schema, rules, f"tool {tool.name!r}")
+
+
 def function_fields(tool: Tool) -> dict[str, Any]:
     """A tool as both of OpenAI's protocols describe it."""
-    fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    if not tool.strict:
-        return fields
-    schema = strict_schema(tool.parameters, OPENAI_RULES, f"tool {tool.name!r}")
-    return fields | {"parameters": schema, "strict": True}
+    fields: dict[str, Any] = {"name": sent_name(tool.name), "description": tool.description}
+    fields["parameters"] = tool_schema(tool, OPENAI_RULES)
+    return fields | {"strict": True} if tool.strict else fields
 
 
 def schema_format(output: Output) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from llmbay import (
     Tool,
     ToolCall,
     ToolResult,
+    sent_name,
 )
 from llmbay_llm_http import (
     Post,
@@ -81,7 +82,7 @@ def _parameters(call: Call) -> dict[str, Any]:
     if request.tools:
         choice: Any = params.tool_choice
         if choice not in (None, "auto", "none", "required"):
-            choice = {"type": "function", "name": choice}
+            choice = {"type": "function", "name": sent_name(choice)}
         fields |= {"tool_choice": choice, "parallel_tool_calls": params.parallel_tool_calls}
     if request.output and facts.json_schema is not False:
         fields["text"] = {"format": {"type": "json_schema", **schema_format(request.output)}}
@@ -114,8 +115,8 @@ def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
     for block in message.blocks:
         state = own_state(getattr(block, "state", None), PROTOCOL, is_maker) or {}
         if isinstance(block, ToolCall):
-            item = {"type": "function_call", "call_id": call_id(block.id), "name": block.name}
-            item["arguments"] = object_arguments(block)
+            item = {"type": "function_call", "call_id": call_id(block.id)}
+            item |= {"name": sent_name(block.name), "arguments": object_arguments(block)}
             (items if is_maker else calls).append(item | state if with_ids else item)
         elif isinstance(block, Text) and with_ids and "id" in state:
             content = [{"type": "output_text", "text": block.text, "annotations": []}]
