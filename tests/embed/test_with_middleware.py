@@ -95,3 +95,21 @@ def test_calls_go_on_without_a_broken_cache(kernel_for, tmp_path):
     (path := tmp_path / "cache").write_text("This is no database. " * 20)
     result = kernel_for(cache={"path": str(path)}).embed("a", model="house/m")
     assert lists(result) == [word_vector("a")]
+
+
+def test_telemetry_describes_embeddings_and_exports_no_text(kernel_for, otel):
+    kernel = kernel_for(plugins=[otel.plugin], telemetry={"content": True})
+    kernel.embed(["secret words", "b"], model="house/m", dimensions=8)
+    (span,) = otel.spans("embeddings m")
+    (attempt,) = otel.spans("attempt m")
+    wanted = {
+        "gen_ai.operation.name": "embeddings",
+        "gen_ai.embeddings.dimension.count": 8,
+        "gen_ai.usage.input_tokens": 3,
+        "llmbay.texts": 2,
+    }
+    assert wanted.items() <= span.attributes.items()
+    assert attempt.parent.span_id == span.context.span_id
+    assert "secret" not in span.to_json() + attempt.to_json()
+    (point,) = otel.points("usage.input_tokens")
+    assert (point.value, point.attributes["gen_ai.operation.name"]) == (3, "embeddings")

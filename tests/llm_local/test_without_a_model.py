@@ -13,7 +13,7 @@ PICTURE = Message.user("What is this?", Image.load(b"\x89PNG"))
 
 @pytest.fixture(autouse=True)
 def no_torch(monkeypatch):
-    for module in ("torch", "llmbay_llm_local._generation"):
+    for module in ("torch", "llmbay_llm_local._generation", "llmbay_llm_local._model"):
         monkeypatch.setitem(sys.modules, module, None)
 
 
@@ -60,3 +60,11 @@ def test_a_url_is_refused_and_not_ignored():
     kernel = Kernel({"local": {"base_url": "http://127.0.0.1:8080"}}, [Local], discover=False)
     with pytest.raises(SettingsError, match=r"openai\.routes"):
         kernel.status()
+
+
+def test_embedding_refuses_what_it_would_ignore_before_any_download():
+    with (
+        Kernel(plugins=[Local], discover=False) as kernel,
+        pytest.raises(LLMError, match="does not take: precision in extra_body"),
+    ):
+        kernel.embed("Hi", model="local/a/b", extra_body={"precision": "int8"})

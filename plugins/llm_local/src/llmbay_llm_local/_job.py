@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import TypeVar
 
-from llmbay import Call, Event, start_thread
+from llmbay import Call, Embeddings, Event, start_thread
 
 T = TypeVar("T")
 THREAD_NAME = "llmbay-local"
@@ -28,14 +28,14 @@ def _program_is_exiting() -> bool:
 class Job:
     def __init__(self, call: Call) -> None:
         self.call, self.cancelled = call, False
-        self.events: asyncio.Queue[Event | Exception] = asyncio.Queue()
+        self.events: asyncio.Queue[Event | Embeddings | Exception] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled or _program_is_exiting():
             raise Cancelled
 
-    def emit(self, event: Event | Exception) -> None:
+    def emit(self, event: Event | Embeddings | Exception) -> None:
         try:
             self._loop.call_soon_threadsafe(self.events.put_nowait, event)
         except RuntimeError:  # The caller's loop has closed.

@@ -49,9 +49,9 @@ class ModelChoice(NamedTuple):
 
 class ChatModel:
     def __init__(self, choice: ModelChoice, job: Job) -> None:
-        self.choice, self._device = choice, _device(choice.device)
+        self.choice, self._device = choice, torch_device(choice.device)
         self._network: Any = None
-        with self._as_llm_errors():
+        with as_llm_errors(self.choice.name):
             # Without a network, asking the hub about a downloaded model takes minutes to fail.
             self._source = _cached_folder(choice.name) or choice.name
             config = job.wait_for(
@@ -75,7 +75,7 @@ class ChatModel:
         name = self._source
         if self._network is not None or os.path.isabs(name):
             return
-        with self._as_llm_errors():
+        with as_llm_errors(self.choice.name):
             try:
                 files = _shards(Path(hf_hub_download(name, _INDEX)))
             except errors.EntryNotFoundError:
@@ -85,7 +85,7 @@ class ChatModel:
 
     def network(self) -> Any:
         if self._network is None:
-            with self._as_llm_errors(), _temporary_progress_bars():
+            with as_llm_errors(self.choice.name), temporary_progress_bars():
                 loaded: Any = AutoModelForCausalLM.from_pretrained(
                     self._source,
                     dtype=self.choice.dtype,
@@ -99,12 +99,13 @@ class ChatModel:
             self._network = network.to(self._device)
         return self._network
 
-    @contextlib.contextmanager
-    def _as_llm_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise _to_llm_error(error, self.choice.name) from error
+
+@contextlib.contextmanager
+def as_llm_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _to_llm_error(error, name) from error
 
 
 def _cached_folder(name: str) -> str | None:
@@ -128,7 +129,7 @@ def _shards(index: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def _temporary_progress_bars() -> Iterator[None]:
+def temporary_progress_bars() -> Iterator[None]:
     """transformers would leave a "Loading weights" bar in every log and above every answer."""
     quiet = {"disable": None, "leave": False}  # With None, a bar shows only at a terminal.
     earlier = set_tqdm_hook(lambda bar, given, named: bar(*given, **named | quiet))
@@ -171,7 +172,7 @@ def _is_unreachable(error: BaseException) -> bool:
     return from_transport or isinstance(error, errors.LocalEntryNotFoundError)
 
 
-def _device(name: str) -> torch.device:
+def torch_device(name: str) -> torch.device:
     if name == "auto":
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
 
-from llmbay import Call, Event, LLMError, ModelFacts, Route, Section, Text, hookimpl
+from llmbay import Call, Embeddings, Event, LLMError, ModelFacts, Route, Section, Text, hookimpl
 
 from ._settings import LocalSettings
 from ._worker import Worker
@@ -40,13 +40,14 @@ class Local:
         ]
 
     @hookimpl
-    def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
-        if unsupported := list(_unsupported_parts(call)):
-            raise LLMError(
-                f"A local model does not take: {'; '.join(unsupported)}. Nothing was downloaded. "
-                "Change the request, or run the model behind a server such as llama.cpp.",
-                code="unsupported",
-            )
+    def llmbay_stream(self, call: Call) -> AsyncIterator[Event | Embeddings]:
+        _refuse([*_unsupported_extras(call, _EXTRA_BODY), *_unsupported_parts(call)])
+        return self._worker.stream(call)
+
+    @hookimpl
+    def llmbay_embed(self, call: Call) -> AsyncIterator[Event | Embeddings]:
+        # What a route sets for its chat models must not stand in the way of its embeddings.
+        _refuse([*_unsupported_extras(call, ("prompt_name",), ignored=_EXTRA_BODY)])
         return self._worker.stream(call)
 
     @hookimpl
@@ -55,13 +56,28 @@ class Local:
         return closing(self._worker)
 
 
+def _refuse(unsupported: list[str]) -> None:
+    if unsupported:
+        raise LLMError(
+            f"A local model does not take: {'; '.join(unsupported)}. Nothing was downloaded. "
+            "Change the request, or run the model behind a server such as llama.cpp.",
+            code="unsupported",
+        )
+
+
+def _unsupported_extras(
+    call: Call, taken: Sequence[str], ignored: Sequence[str] = ()
+) -> Iterator[str]:
+    params = call.request.params
+    for name in sorted(params.extra_body.keys() - {*taken, *ignored}):
+        yield f"{name} in extra_body (it takes: {', '.join(taken)})"
+    if params.extra_headers:
+        yield "extra_headers"
+
+
 def _unsupported_parts(call: Call) -> Iterator[str]:
     """Name what no local model supports, even if `models:` in the settings says that it does."""
     request = call.request
-    for name in sorted(request.params.extra_body.keys() - _EXTRA_BODY):
-        yield f"{name} in extra_body (it takes: {', '.join(_EXTRA_BODY)})"
-    if request.params.extra_headers:
-        yield "extra_headers"
     if request.tools or any(message.role == "tool" for message in request.messages):
         yield "tools"
     asked = (block for m in request.messages if m.role == "user" for block in m.blocks)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
-from llmbay import Call, Event, Finish, LLMError
+from llmbay import Call, Embeddings, Event, Finish, LLMError, Request
 
 from ._job import THREAD_NAME, Cancelled, Job
-
-if TYPE_CHECKING:
-    from ._model import ChatModel
 
 
 class Worker:
@@ -20,10 +17,10 @@ class Worker:
 
     def __init__(self) -> None:
         self._jobs: deque[Job] = deque()
-        self._models: dict[str, ChatModel] = {}
+        self._models: dict[tuple[str, type], Any] = {}
         self._lock = threading.Lock()
 
-    async def stream(self, call: Call) -> AsyncIterator[Event]:
+    async def stream(self, call: Call) -> AsyncIterator[Event | Embeddings]:
         job = Job(call)
         with self._lock:
             self._jobs.append(job)
@@ -34,7 +31,7 @@ class Worker:
                 if isinstance(event := await job.events.get(), Exception):
                     raise event
                 yield event
-                if isinstance(event, Finish):
+                if isinstance(event, (Finish, Embeddings)):
                     return
         finally:
             job.cancelled = True
@@ -59,22 +56,33 @@ class Worker:
                     return
 
 
-def _answer(job: Job, models: dict[str, ChatModel]) -> None:
-    """`models` holds the latest model of each route."""
-    route, model = job.call.route.name, job.call.request.model
-    if route not in models:  # Say so before the imports, which take seconds.
-        message = f"Loading {model}, and downloading it if need be."
-        job.call.host.record("loading", message, model=model)
+def _answer(job: Job, models: dict[tuple[str, type], Any]) -> None:
+    """`models` holds each route's latest model for chat, and its latest for embeddings."""
+    request = job.call.request
+    place = job.call.route.name, type(request)
+    if place not in models:  # Say so before the imports, which take seconds.
+        message = f"Loading {request.model}, and downloading it if need be."
+        job.call.host.record("loading", message, model=request.model)
+    load: Callable[..., Any]
+    answer: Callable[[Any, Job], None]
     try:
-        from ._generation import generate
         from ._model import ChatModel, ModelChoice
+
+        if isinstance(request, Request):
+            from ._generation import generate
+
+            load, answer = ChatModel, generate
+        else:
+            from ._embedding import EmbeddingModel
+
+            load, answer = EmbeddingModel, EmbeddingModel.answer
     except ImportError as error:
         raise LLMError(
-            f"Local models need torch and transformers ({error}). "
+            f"Local models need torch, transformers and sentence-transformers ({error}). "
             'Run `pip install ".[local]"` in your llmbay clone.',
             code="unsupported",
         ) from error
     choice = ModelChoice.of(job.call)
-    if route not in models or models[route].choice != choice:
-        models[route] = ChatModel(choice, job)
-    generate(models[route], job)
+    if place not in models or models[place].choice != choice:
+        models[place] = load(choice, job)
+    answer(models[place], job)
