@@ -33,6 +33,7 @@ async def post_embed(
     except UnicodeEncodeError:
         message = "A parameter holds half of a surrogate pair. Pass it through valid_unicode."
         raise LLMError(message, code="invalid_request") from None
+    exchange.watchdog.awaits_body = True
     try:
         with exchange.guarded():
             await exchange.open(path, {**headers, **params.extra_headers}, content)
