@@ -143,3 +143,45 @@ def test_a_hint_may_be_a_date_or_in_the_body(failure):
     date = formatdate(time.time() + 100, usegmt=True)
     assert 80 < failure(w.http(429, {}, {"retry-after": date})).retry_after <= 100
     assert failure(w.http(429, gemini("PerMinute"))).retry_after == 17
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "code", "retryable"),
+    [
+        (200, said("Blocked.", "bio_policy"), "content_filter", False),
+        (200, said("Blocked.", "misalignment_policy_violation"), "content_filter", False),
+        (200, {"error": {"code": "image_too_small"}}, "invalid_request", False),
+        (200, {"error": {"code": "failed_to_download_image"}}, "invalid_request", False),
+        (200, {"error": {"code": "data_residency_mismatch"}}, "invalid_request", False),
+        (200, {"error": {"code": "vector_store_timeout"}}, "server", True),
+        (500, said("Jinja Exception: No user query found."), "invalid_request", False),
+        (501, said("Not implemented."), "server", False),
+        (400, said("No tool named prompt too long.", "tool_use_failed"), "invalid_output", True),
+        (400, said("The input length exceeds the context length"), "context_overflow", False),
+        (403, {"error": {"metadata": {"flagged_input": "arrearage"}}}, "content_filter", False),
+    ],
+)
+def test_only_what_may_pass_is_worth_another_try(failure, status, body, code, retryable):
+    error = failure(w.sse(body) if status == 200 else w.http(status, body))
+    assert (error.code, error.retryable) == (code, retryable)
+
+
+def test_a_firewalls_page_does_not_blame_the_key(failure):
+    error = failure(w.html(403, "Just a moment..."))
+    assert error.code == "bad_response"
+    assert "firewall" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("Please try again in 1.25s. Visit us.", 1.25),
+        ("Please try again in 250ms.", 0.25),
+        ("Please try again in 1h2m3.5s.", 3723.5),
+        ("Please retry after 6 seconds.", 6),
+        ("Try again in 2 minutes", 120),
+        ("Try again in a while.", None),
+    ],
+)
+def test_a_wait_may_be_named_in_words_inside_a_stream(failure, words, seconds):
+    assert failure(w.sse(said(words, "rate_limit_exceeded"))).retry_after == seconds

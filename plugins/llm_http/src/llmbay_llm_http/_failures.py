@@ -47,8 +47,42 @@ _OVERFLOW = (
     "reduce the length of the messages",
     "range of input length should be",
     "greater than the context length",
+    "longer than the context length",
+    "exceeds the context length",
 )
-_FILTERED = ("content_filter", "content_policy_violation", "data_inspection_failed")
+_FILTERED = (
+    "content_filter",
+    "_policy_violation",
+    "bio_policy",
+    "cyber_policy",
+    "violating our usage policy",
+    "data_inspection_failed",
+    "prohibited_content",
+    "moderation_blocked",
+    "requires moderation",
+    "flagged_input",
+)
+# The server refused what the model wrote, and the model may do better next time.
+_SLIPS = (
+    "tool_use_failed",
+    "json_validate_failed",
+    "output_parse_failed",
+    "malformed_function_call",
+)
+# A model's chat template refuses the messages. Local servers say so with a 500.
+_TEMPLATE = (
+    "jinja",
+    "chat template",
+    "chat_template",
+    "prompt template",
+    "templateerror",
+    "template error",
+    "roles must alternate",
+    "system message must be at the beginning",
+    "system role not supported",
+    "assistant messages at the end of the list",
+    "prefill is incompatible",
+)
 _BAD_KEY = ("invalid_api_key", "api key not valid", "api_key_invalid")
 _STATUS_BY_TYPE = {  # for errors inside a stream, which have no status of their own
     "invalid_request": 400,
@@ -58,6 +92,16 @@ _STATUS_BY_TYPE = {  # for errors inside a stream, which have no status of their
     "not_found": 404,
     "timeout_error": 408,
 }
+_FAULT_OF_THE_REQUEST = re.compile(r"^(invalid|unsupported)_|(^|_)image(_|$)|_mismatch$")
+_NEVER_SERVED = (501, 505)
+_WAIT_IN_WORDS = re.compile(
+    r"(?i)(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?[hms][a-z]* ?)+)"
+)
+_SECONDS_IN = {"ms": 0.001, "mil": 0.001, "h": 3600, "m": 60, "s": 1}
+_BLOCKED = (
+    "That is the page of a firewall or proxy, and not the API's answer. Check base_url, and that "
+    "this network is allowed to reach it."
+)
 _REMEDIES: dict[ErrorCode, str] = {
     "auth": "Check the route's key.",
     "quota": "Add credit, or use another key or route.",
@@ -81,17 +125,23 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
     phrases = settings.overflow_phrases if isinstance(settings, HttpRouteSettings) else ()
     meant = status if status >= 300 else _status_within(error, evidence)
     code = _code(meant, evidence, [phrase.lower() for phrase in phrases])
-    hopeless = headers.get("x-should-retry") == "false" or _asks_more_than_the_limit(message)
+    hopeless = (
+        headers.get("x-should-retry") == "false"
+        or meant in _NEVER_SERVED
+        or _asks_more_than_the_limit(message)
+    )
     how = f"HTTP {status}" if status >= 300 else "an error in its stream"
     answered = f"Route {endpoint.route.name!r} answered with {how}"
     remedy = _REMEDIES.get(code, "Check the model's name and base_url." if status == 404 else "")
+    if headers.get("cf-mitigated") == "challenge" or (status == 403 and _is_a_page(text)):
+        code, remedy = "bad_response", _BLOCKED
     return LLMError(
         f"{answered}: {message.rstrip('.')}. {remedy}".strip(),
         code,
         status=meant,
-        retry_after=_retry_after(headers if status >= 300 else {}, text),
+        retry_after=_retry_after(headers if status >= 300 else {}, text, message),
         vendor_message=message,
-        retryable=False if hopeless else None,
+        retryable=False if hopeless else (code == "invalid_output" or None),
     )
 
 
@@ -101,9 +151,13 @@ def request_id(headers: Mapping[str, str]) -> str | None:
 
 def excerpt(text: str) -> str:
     """One short printable line; of a web page, its title."""
-    title = re.search(r"(?i)<title>([^<]+)", text[:4096]) if text.lstrip()[:1] == "<" else None
+    title = re.search(r"(?i)<title>([^<]+)", text[:4096]) if _is_a_page(text) else None
     words = "".join(c if c.isprintable() else " " for c in (title[1] if title else text[:1000]))
     return " ".join(words.split())[:600] or "(no message)"
+
+
+def _is_a_page(text: str) -> bool:
+    return text.lstrip("\ufeff \t\r\n")[:1] == "<"
 
 
 def _unwrap(text: str) -> dict[str, Any]:
@@ -126,13 +180,16 @@ def _unwrap(text: str) -> dict[str, Any]:
 
 def _without_echoes(fields: dict[str, Any]) -> dict[str, Any]:
     """What was sent, or what the model wrote, is no evidence of what went wrong."""
-    return {k: v for k, v in fields.items() if k not in ("failed_generation", "input")}
+    echoes = ("failed_generation", "flagged_input", "input")
+    return {name: None if name in echoes else value for name, value in fields.items()}
 
 
 def _status_within(error: Mapping[str, Any], evidence: str) -> int | None:
     for field in ("status_code", "code", "status"):
         if re.fullmatch(r"[45]\d\d", str(error.get(field))):
             return int(error[field])
+    if _FAULT_OF_THE_REQUEST.search(str(error.get("code"))):
+        return 400
     return next((status for kind, status in _STATUS_BY_TYPE.items() if kind in evidence), None)
 
 
@@ -142,6 +199,8 @@ def _code(status: int | None, evidence: str, more_overflow: Iterable[str]) -> Er
 
     if status == 401 or says(_BAD_KEY):
         return "auth"
+    if says(_SLIPS):  # first, since such an error quotes the names that the model made up
+        return "invalid_output"
     daily = (status == 429 or says(_THROTTLED)) and says(_DAILY)
     # Two vendors word a per-minute throttle as OpenAI words an empty account.
     if status == 402 or ((daily or says(_QUOTA)) and not says(_BY_THE_MINUTE)):
@@ -154,6 +213,8 @@ def _code(status: int | None, evidence: str, more_overflow: Iterable[str]) -> Er
         return "content_filter"
     if "input is not supported" in evidence:  # llama.cpp says so with a 500
         return "unsupported"
+    if status in (None, 500) and says(_TEMPLATE):
+        return "invalid_request"
     if status is None or status >= 500 or status == 409:
         return "server"
     if status < 400:
@@ -167,7 +228,7 @@ def _asks_more_than_the_limit(message: str) -> bool:
     return found is not None and int(found[2]) > int(found[1])
 
 
-def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+def _retry_after(headers: Mapping[str, str], body: str, message: str) -> float | None:
     in_body = re.search(r'"retryDelay\\?": *\\?"([\d.]+)s', body)
     hints = [
         (headers.get("retry-after-ms"), 0.001),
@@ -178,7 +239,16 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     for hint, unit in hints:
         if hint and (amount := _amount(hint)) is not None and math.isfinite(amount):
             return max(0.0, amount * unit)
-    return None
+    return _wait_in_words(message)
+
+
+def _wait_in_words(message: str) -> float | None:
+    """An error inside a stream has no headers, and only says "try again in 1m2.5s"."""
+    if not (found := _WAIT_IN_WORDS.search(message)):
+        return None
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|[hms])", found[1].lower())
+    seconds = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in parts)
+    return seconds if math.isfinite(seconds) else None
 
 
 def _amount(hint: str) -> float | None:
