@@ -250,12 +250,13 @@ def test_a_tool_choice_forced_by_the_settings_holds_for_the_first_step_only(make
 
 
 def test_a_tool_choice_is_not_forced_again_when_a_turn_is_carried_on(kernel, model):
-    model.answers(calls=[ADD]).answers("Done.")
+    model.answers(calls=[ADD]).answers("Done.").answers(calls=[ADD])
     chat = Conversation(kernel, tools=[add], tool_choice="add", max_steps=1)
     with pytest.raises(StepLimitReached):
         chat.run("Go")
     chat.run()
-    chat.run("Again")
+    with pytest.raises(StepLimitReached):
+        chat.run("Again")
     assert [request.params.tool_choice for request in model.requests] == ["add", None, "add"]
 
 

@@ -33,9 +33,7 @@ def test_a_full_request_fits_the_official_sdks_types(
 ):
     model = f"{protocol}/{model_id}"
     history = [Message.user("See", PNG, "and", PDF, Image("https://example.com/a.png"))]
-    server.answers("On it.", reasoning="Hm.", calls=[("look",), ("look",)]).answers(
-        '{"name": "Lima"}'
-    )
+    server.answers("On it.", reasoning="Hm.", calls=[("look",), ("look",)])
     reply = kernel.complete(
         history, model=model, tools=[LOOK], reasoning_effort=options.get("reasoning_effort")
     )
@@ -49,6 +47,7 @@ def test_a_full_request_fits_the_official_sdks_types(
         "parallel_tool_calls": False,
         "max_tokens": 4000,
     }
+    server.answers(calls=[("look",)])
     body = sent(model, history, tools=[LOOK, STRICT], **common, **options)
     assert faults(body, request_type(protocol)) == []
     assert faults(body | {"surprise": 1}, request_type(protocol)) == ["body.surprise is unknown"]

@@ -57,3 +57,25 @@ def test_every_billed_attempt_counts_at_its_own_models_price(scripted_model):
             with pytest.raises(LLMError) as raised:
                 kernel.complete("Hi", model="scripted/a", output=list[int])
             assert cost(kernel, raised.value) == expected
+
+
+def test_a_reported_cost_comes_after_the_users_price_and_before_the_list(kernel_with):
+    usage = Usage(1_000_000, 0, reported_cost=0.25)
+    assert cost(kernel_with(price={"input": 2, "output": 10}), reply(usage=usage)) == 2
+    assert cost(Kernel(), reply("openai/gpt-4o", usage)) == 0.25
+
+
+def test_a_write_for_an_hour_costs_twice_the_input(kernel_with):
+    usage = Usage(100_000, 0, cache_write_tokens=100_000, cache_write_1h_tokens=60_000)
+    price, billed = {"input": 3, "output": 15, "cache_write": 3.75}, pytest.approx(0.15 + 0.36)
+    assert cost(kernel_with(price=price), reply(usage=usage)) == billed
+    assert cost(Kernel(), reply("anthropic/claude-sonnet-4-6", usage)) == billed
+    own = kernel_with(price=price | {"cache_write_1h": 5})
+    assert cost(own, reply(usage=usage)) == pytest.approx(0.15 + 0.3)
+
+
+@pytest.mark.parametrize(
+    ("tier", "dollars"), [(None, 0.25), ("priority", 0.5), ("flex", 0.125), ("scale", None)]
+)
+def test_a_tier_has_its_own_list_price_or_none(tier, dollars):
+    assert cost(Kernel(), reply("openai/gpt-5.4", Usage(100_000, 0, service_tier=tier))) == dollars

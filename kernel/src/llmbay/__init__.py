@@ -5,12 +5,13 @@ from ._blocking.jobs import on_callers_thread
 from ._blocking.threads import start_thread
 from ._chat.blocks import Block, Document, Image, Opaque, Reasoning, Text, ToolResult
 from ._chat.convert import Input, to_messages
-from ._chat.events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from ._chat.events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
 from ._chat.history import paired
 from ._chat.messages import Message, dump_messages, load_messages
 from ._chat.needs import lacking
 from ._chat.reply import FinishReason, Reply
 from ._chat.request import Options, Request
+from ._chat.tidying import Verbatim
 from ._client import AsyncKernel, Kernel
 from ._core.call import Call, Endpoint, EndpointChoice
 from ._core.credentials import Credential, Secret
@@ -82,6 +83,7 @@ __all__ = [
     "Params",
     "PluginError",
     "Problem",
+    "PromptCounted",
     "ProviderState",
     "Reasoning",
     "ReasoningDelta",
@@ -112,6 +114,7 @@ __all__ = [
     "ToolResult",
     "Tries",
     "Usage",
+    "Verbatim",
     "deep_merge",
     "default_home",
     "dump_messages",

@@ -10,7 +10,7 @@ from ._chat.events import TextDelta
 from ._chat.messages import Message
 from ._chat.reply import Reply
 from ._chat.state import CallState
-from ._core.results import Event
+from ._core.results import Event, Spent
 
 
 class _BaseStream:
@@ -26,6 +26,11 @@ class _BaseStream:
     def partial(self) -> Message:
         """The text and reasoning that have arrived, readable however the stream ended."""
         return self._state.partial()
+
+    @property
+    def spent(self) -> tuple[Spent, ...]:
+        """The billed attempts so far, readable however the stream ended."""
+        return self._state.chain.spent
 
     def _refuse_text_if_restartable(self) -> None:
         if self._state.request.restartable:

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from .._core.errors import LLMError
 from .._core.operations import Assembler
-from .._core.results import Event, Spent
+from .._core.results import Event, Spent, Usage
 from .._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
 from .._tools.tool import own_name
 from .blocks import Block, Opaque, Reasoning, Text
-from .events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from .estimate import estimated_spending
+from .events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
 from .messages import Message
 from .reply import FinishReason, Reply
 from .request import Request
@@ -44,7 +45,7 @@ class _Draft:
 
 
 class ReplyAssembler(Assembler):
-    __slots__ = ("_drafts", "_open", "_room", "finish")
+    __slots__ = ("_counted", "_drafts", "_open", "_room", "finish")
     request: Request
 
     def __init__(self, request: Request) -> None:
@@ -52,6 +53,7 @@ class ReplyAssembler(Assembler):
         self._drafts: list[_Draft] = []
         self._open: dict[str | int, _Draft] = {}
         self._room = MAX_REPLY
+        self._counted: list[Usage] = []
         self.finish: Finish | None = None
 
     def add(self, event: Event) -> Event | None:
@@ -81,6 +83,9 @@ class ReplyAssembler(Assembler):
         elif type(event) is Finish:
             self.finish = event
             return None
+        elif type(event) is PromptCounted:
+            self._counted.append(event.usage)
+            return None
         return event
 
     def _begin(self, kind: str, key: str | int) -> _Draft:
@@ -106,9 +111,11 @@ class ReplyAssembler(Assembler):
         if self._room < 0:
             raise _too_large(f"reply is over {MAX_REPLY:,} characters")
 
-    def spent(self) -> Spent | None:
-        finish = self.finish
-        return Spent(self.request.model, finish.usage, finish.served_model) if finish else None
+    def spent(self, failure: Exception | None = None) -> Spent | None:
+        if finish := self.finish:
+            return Spent(self.request.model, finish.usage, finish.served_model)
+        written = [draft.text.getvalue() for draft in self._drafts]
+        return estimated_spending(self.request, self._counted, written, failure)
 
     def result(self) -> Reply:
         request, finish = self.request, self.finish

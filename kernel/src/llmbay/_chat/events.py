@@ -35,6 +35,12 @@ class BlockEnd(Event, frozen=True):
     state: ProviderState | None = None
 
 
+class PromptCounted(Event, frozen=True):
+    """The server's count of the input, ahead of the answer. It is billed if no `Finish` comes."""
+
+    usage: Usage
+
+
 class Finish(Event, frozen=True):
     """The backend's word that the answer is whole. Without it the attempt is `truncated`."""
 

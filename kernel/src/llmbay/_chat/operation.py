@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from .._core.errors import LLMError
 from .._core.operations import Operation
-from .assembler import ReplyAssembler
 from .messages import Message
 from .needs import lacking
 from .request import Request
+from .tidying import assembler_for
 
 
 def _prepared(request: Request) -> Request:
@@ -39,4 +39,4 @@ def _prepared(request: Request) -> Request:
     return request.replace(messages=messages, params=params)
 
 
-CHAT = Operation("chat", "llmbay_stream", _prepared, ReplyAssembler)
+CHAT = Operation("chat", "llmbay_stream", _prepared, assembler_for)

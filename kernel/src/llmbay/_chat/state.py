@@ -21,19 +21,19 @@ from .request import Request
 class CallState:
     __slots__ = (
         "_ending",
-        "_host",
         "_kernel",
         "_reader",
         "_reasoning",
         "_stopped",
         "_text",
         "as_text",
+        "chain",
         "request",
     )
 
     def __init__(self, host: Host, request: Request, kernel: object) -> None:
         """`kernel` is kept alive, since one that nobody refers to closes itself."""
-        self.request, self._host, self._kernel = request, host, kernel
+        self.request, self.chain, self._kernel = request, Chain(host, CHAT), kernel
         self.as_text = False
         """While this is set, `events` gives only the answer's text, as strings."""
         self._text: list[str] = []
@@ -43,7 +43,7 @@ class CallState:
         self._stopped: asyncio.Event | None = None
 
     async def events(self) -> AsyncGenerator[Any, None]:
-        chain, done, loop = Chain(self._host, CHAT), None, asyncio.get_running_loop()
+        chain, done, loop = self.chain, None, asyncio.get_running_loop()
         self._reader = asyncio.current_task(loop)
         try:
             async for event in chain.run(self.request):

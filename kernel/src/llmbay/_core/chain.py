@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
+from .bills import Bill, Tab, spent_on
 from .call import Call
 from .credentials import Credential
 from .errors import LLMError, RouteMoved
 from .generation import Generation
 from .host import Destination, Host
-from .middleware import Next
 from .operations import BaseRequest, Operation
 from .relay import Relay
 from .results import Delta, Done, Event, FailedAttempt, Spent
@@ -25,20 +25,25 @@ from .routes import Route
 _MOST_OPEN_GENERATORS = 64
 _MOST_LISTED_FAILURES = 100
 _NO_DONE = "A middleware ended the call without passing Done on."
+_Step = Callable[[Any, Any], AsyncIterator[Event]]
 
 
 class Chain:
     """Remembers every generator it opens, since closing one does not close those inside it."""
 
-    __slots__ = ("_failed", "_host", "_last_error", "_model", "_opened", "_operation", "_spent")
+    __slots__ = ("_failed", "_host", "_last_error", "_model", "_opened", "_operation", "_tab")
 
     def __init__(self, host: Host, operation: Operation) -> None:
         self._host, self._operation = host, operation
         self._opened: list[AsyncIterator[Event]] = []
-        self._spent: list[Spent] = []
+        self._tab: Tab = []
         self._failed: list[FailedAttempt] = []
         self._model: str | None = None
         self._last_error: LLMError | None = None
+
+    @property
+    def spent(self) -> tuple[Spent, ...]:
+        return spent_on(self._tab)
 
     async def perform(self, request: BaseRequest) -> Any:
         """The whole result, for a caller who does not want the events."""
@@ -55,7 +60,8 @@ class Chain:
             await self.aclose()
 
     def run(self, request: BaseRequest) -> AsyncIterator[Event]:
-        events = self._link(self._host.generation, "call", partial(Relay, self._pin))(request)
+        steps = self._steps(self._host.generation, "call", partial(Relay, self._pin))
+        events = self.open(steps, (self._tab,), request)
         if request.deadline is not None:
             self._opened.insert(0, events := _until(request.deadline, events))
         return events
@@ -63,11 +69,11 @@ class Chain:
     def result(self, done: Done | None) -> Any:
         if done is None:
             raise LLMError(_NO_DONE, code="truncated")
-        return done.reply.replace(spent=tuple(self._spent))
+        return done.reply.replace(spent=self.spent)
 
     def account_for(self, error: LLMError) -> None:
         """Add what the call has been through to the error that ends it."""
-        error.model, error.spent = error.model or self._model, tuple(self._spent)
+        error.model, error.spent = error.model or self._model, self.spent
         if error is not self._last_error:
             error.failed_attempts = error.failed_attempts or tuple(self._failed)
 
@@ -84,44 +90,52 @@ class Chain:
         if failure:
             raise failure
 
-    def open(self, link: _Link, request: BaseRequest) -> AsyncIterator[Event]:
+    def open(
+        self, steps: list[_Step], tabs: tuple[Tab, ...], request: BaseRequest
+    ) -> AsyncIterator[Event]:
         position = len(self._opened)
-        events = link.run(request, link.inner) if link.inner else link.run(request)
+        events = steps[0](request, _Link(self, steps[1:], (*tabs, [])))
         self._opened.insert(position, events)
         if position > _MOST_OPEN_GENERATORS:
             self._opened = list(filter(_is_open, self._opened))
         return events
 
-    def _link(self, generation: Generation, stage: str, innermost: Next) -> Next:
-        call_next, name = _Link(self, innermost, None), self._operation.name
-        for item in reversed(generation.middleware):
-            if item.stage == stage and (name in item.operations or "*" in item.operations):
-                call_next = _Link(self, item.run, call_next)
-        return call_next
+    def _steps(self, generation: Generation, stage: str, innermost: _Step) -> list[_Step]:
+        name = self._operation.name
+        steps = [
+            item.run
+            for item in generation.middleware
+            if item.stage == stage and (name in item.operations or "*" in item.operations)
+        ]
+        return [*steps, innermost]
 
-    async def _pin(self, relay: Relay, request: BaseRequest) -> AsyncGenerator[Event, None]:
+    async def _pin(
+        self, relay: Relay, request: BaseRequest, link: _Link
+    ) -> AsyncGenerator[Event, None]:
         """Run one attempt on the live route, and again if that moves before anything is sent."""
         self._model, failed, begun = request.model, self._failed, False
         while True:
             generation, choice = self._host.generation, None
-            attempt = self._link(generation, "attempt", partial(self._attempt, generation))
+            steps = self._steps(generation, "attempt", partial(self._attempt, generation))
             try:
                 route = generation.route(request.model)
                 for choose in generation._endpoint_choosers:
                     if choice := choose(route=route, request=request):
                         route = route.at(choice.base_url, choice.api_key_env)
                         break
-                events = attempt(self._operation.prepare(request.replace(pinned=route)))
+                prepared = self._operation.prepare(request.replace(pinned=route))
+                events = self.open(steps, link.tabs, prepared)
                 async for event in events:
                     if type(event) is Done:
                         begun, told, choice = True, choice, None
                         if told:
                             told.ended(event.reply)
-                        if failed:
-                            event = Done(event.reply.replace(failed_attempts=tuple(failed)))
+                        if failed or len(self._tab) > 1:
+                            so_far = {"failed_attempts": tuple(failed), "spent": self.spent}
+                            event = Done(event.reply.replace(**so_far))
                     elif not begun and isinstance(event, Delta):
                         begun = True
-                        if not (request.restartable or choice or failed):
+                        if not (request.restartable or choice or failed or len(self._tab) > 1):
                             relay.hand_over(events)
                     yield event
                 if choice:
@@ -132,6 +146,7 @@ class Chain:
                     choice.ended(error)
                 if isinstance(error, LLMError):
                     self._list(error, request)
+                    error.spent = self.spent
                 if begun or not isinstance(error, RouteMoved):
                     raise
             if self._host.generation is generation:
@@ -148,9 +163,11 @@ class Chain:
         del self._failed[:-_MOST_LISTED_FAILURES]
         self._last_error = error
 
-    async def _attempt(self, generation: Generation, request: BaseRequest) -> AsyncIterator[Event]:
+    async def _attempt(
+        self, generation: Generation, request: BaseRequest, link: _Link
+    ) -> AsyncIterator[Event]:
         assembler, key, events = self._operation.assembler(request), None, None
-        add, route, failure = assembler.add, request.route, None
+        add, route, failure, bill = assembler.add, request.route, None, None
         try:
             backend = self._backend(generation, route)
             key = await self._host.key(route, request)
@@ -159,7 +176,8 @@ class Chain:
             if not hasattr(events, "__aiter__"):
                 events = _once(events)
             self._opened.append(events)
-            async for event in events:
+            bill, read = Bill(assembler, link.tabs), assembler.read(events)
+            async for event in read:
                 if (passed_on := add(event)) is not None:
                     yield passed_on
             result = assembler.result()
@@ -168,11 +186,15 @@ class Chain:
                 await events.aclose()
             failure = error
         finally:
-            if events is not None and (spent := assembler.spent()):
-                self._spent.append(spent)
+            if bill:
+                bill.settle(failure)
+                if read is not events and _is_open(read):
+                    await read.aclose()  # type: ignore[attr-defined]
         if failure:
+            if isinstance(failure, LLMError):
+                failure.spent = link.spent
             raise await _fit_to_raise(failure, request, key)
-        yield Done(result)
+        yield Done(result.replace(spent=link.spent))
 
     def _backend(self, generation: Generation, route: Route) -> Callable[..., Any]:
         operation, plugin = self._operation, generation._backends.get(route.name)
@@ -189,11 +211,16 @@ class _Link(msgspec.Struct):
     """What a middleware gets as `call_next`."""
 
     chain: Chain
-    run: Callable[..., AsyncIterator[Event]]
-    inner: _Link | None
+    steps: list[_Step]
+    tabs: tuple[Tab, ...]
+    """Those of all that is around it, and then its own."""
 
     def __call__(self, request: BaseRequest) -> AsyncIterator[Event]:
-        return self.chain.open(self, request)
+        return self.chain.open(self.steps, self.tabs, request)
+
+    @property
+    def spent(self) -> tuple[Spent, ...]:
+        return spent_on(self.tabs[-1])
 
 
 async def _fit_to_raise(

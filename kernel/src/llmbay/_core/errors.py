@@ -40,7 +40,9 @@ class LLMError(Exception):
     failed_attempts: tuple[FailedAttempt, ...] = ()
     """The attempts before this one."""
     spent: tuple[Spent, ...] = ()
-    """The attempts of the call that ran to their end, and so are billed."""
+    """The billed attempts of the call. One that broke off has an estimate for its usage."""
+    reached_server: bool = True
+    """A backend clears it on a timeout in connecting, which would otherwise be billed."""
     destination: Any = None
     """The endpoint and key that were used, for `Host.wait_for_move` alone."""
 

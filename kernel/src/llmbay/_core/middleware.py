@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
 from msgspec.structs import force_setattr
 
 from .errors import PluginError
-from .results import Event
+from .results import Event, Spent
 
-Next = Callable[[Any], AsyncIterator[Event]]
 _PHASES = {
     "call": ("observe", "request", "route", "repair", "retry"),
     "attempt": ("adapt", "fit", "cache", "limit", "send"),
 }
 _ALL_PHASES = (*_PHASES["call"], *_PHASES["attempt"])
 _USUAL_PHASE = {"call": "request", "attempt": "adapt"}
+
+
+class Next(Protocol):
+    """The rest of the chain, as one run of a middleware is given it."""
+
+    def __call__(self, request: Any, /) -> AsyncIterator[Event]: ...
+
+    @property
+    def spent(self) -> tuple[Spent, ...]:
+        """What has been billed so far for the calls made through this, however they ended."""
 
 
 class Middleware(msgspec.Struct, frozen=True):

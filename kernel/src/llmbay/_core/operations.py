@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -67,14 +67,18 @@ class Assembler:
         self.request = request
         self._result: Result | None = None
 
+    def read(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """The backend's events as `add` is to get them."""
+        return events
+
     def add(self, event: Any) -> Event | None:
         """Take in what the backend gave, and return what the caller is to see of it now."""
         if isinstance(event, Result):
             self._result = event.replace(model=self.request.model)
         return event if isinstance(event, Event) else None
 
-    def spent(self) -> Spent | None:
-        """What the attempt is billed for, however it ended."""
+    def spent(self, failure: Exception | None = None) -> Spent | None:
+        """What the attempt is billed for, whether it is whole, failed, left or still running."""
         result = self._result
         return Spent(result.model, result.usage, result.served_model) if result else None
 

@@ -15,10 +15,33 @@ class Usage(msgspec.Struct, frozen=True):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    """Those of `cache_write_tokens` that are kept for an hour, which costs more."""
+    reported_cost: float | None = None
+    """US dollars, if the server said what it charged."""
+    service_tier: str | None = None
+    """The tier that served, such as `priority` or `flex`. The standard one is None."""
+    estimated: bool = False
+    """An attempt ended before the server's counts came, so they are llmbay's own."""
 
     def __add__(self, other: Usage) -> Usage:
-        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return Usage(*map(sum, pairs))
+        if _NOTHING in (self, other):
+            return other if self == _NOTHING else self
+        mine, theirs = self.reported_cost, other.reported_cost
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            None if mine is None or theirs is None else mine + theirs,
+            self.service_tier if self.service_tier == other.service_tier else "mixed",
+            self.estimated or other.estimated,
+        )
+
+
+_NOTHING = Usage(0, 0)
 
 
 class FailedAttempt(msgspec.Struct, frozen=True):
@@ -30,7 +53,7 @@ class FailedAttempt(msgspec.Struct, frozen=True):
 
 
 class Spent(msgspec.Struct, frozen=True):
-    """What one attempt that ran to its end is billed for, whether or not its answer was used."""
+    """What one attempt is billed for, whether or not its answer was used."""
 
     model: str
     usage: Usage | None

@@ -63,6 +63,8 @@ class ModelFacts(_Extensible):
     json_schema: bool | None = Field(default=None, alias="schema")
     """It can be held to a JSON Schema while decoding."""
     json_mode: bool | None = None
+    cuts_prompts: bool | None = None
+    """Its server answers a prompt that is too long from a part of it, and does not say so."""
     efforts: tuple[Effort, ...] | None = None
     default_effort: Effort | None = None
     refuses: tuple[Feature, ...] = ()

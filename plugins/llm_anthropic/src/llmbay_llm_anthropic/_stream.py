@@ -14,6 +14,7 @@ from llmbay import (
     Finish,
     FinishReason,
     LLMError,
+    PromptCounted,
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
@@ -98,6 +99,8 @@ class MessagesDecoder(Decoder):
             self._stop(event.index)
         elif event.type == "message_start":
             self._begin(event.message)
+            if (usage := usage_from(self._usage, _usage)) and usage.input_tokens:
+                self.events.append(PromptCounted(usage))
         elif event.type == "message_delta":
             self._note(event.delta.stop_reason if event.delta else None, event.usage)
         elif event.type == "message_stop":
@@ -211,4 +214,11 @@ def _inputs(content: Iterable[dict[str, Any]], body: bytes) -> Iterator[str]:
 
 def _usage(counts: dict[str, Any]) -> Usage:
     read, written = (counts.get(f"cache_{kind}_input_tokens", 0) for kind in ("read", "creation"))
-    return Usage(counts["input_tokens"] + read + written, counts["output_tokens"], read, written)
+    return Usage(
+        counts["input_tokens"] + read + written,
+        counts["output_tokens"],
+        read,
+        written,
+        (counts.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+        (counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+    )

@@ -6,7 +6,7 @@ import hashlib
 import json
 from typing import Any
 
-from llmbay import Credential, Generation, Message, Params, Request
+from llmbay import Credential, Generation, Message, Params, Request, Verbatim
 
 
 def request_digest(request: Request, generation: Generation) -> bytes:
@@ -21,6 +21,8 @@ def request_digest(request: Request, generation: Generation) -> bytes:
         [(tool.name, tool.description, tool.parameters, tool.strict) for tool in request.tools],
         request.output and request.output.schema,
     ]
+    if Verbatim in request.context:
+        described.append("verbatim")
     digest = hashlib.sha256(json.dumps(described).encode())
     digest.update(b"".join(map(_message_digest, request.messages)))
     return digest.digest()

@@ -30,7 +30,7 @@ def revived(stored: Reply, request: Request) -> Reply:
         return block
 
     message = replace(stored.message, blocks=tuple(map(checked, stored.message.blocks)))
-    return stored.replace(message=message, params=request.params.shown(), cached=True)
+    return stored.replace(message=message, params=request.params.shown(), cached=True, spent=())
 
 
 def deltas(reply: Reply) -> Iterator[Delta]:

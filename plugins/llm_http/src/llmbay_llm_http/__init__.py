@@ -1,7 +1,7 @@
 """What HTTP providers share. A provider encodes a body and decodes events; this does the rest."""
 
 from ._chat_request import ChatDialect, stream_chat
-from ._decoder import Decoder, parse, provider_state, usage_from
+from ._decoder import Decoder, parse, provider_state
 from ._embedding import post_embed
 from ._encoding import (
     call_id,
@@ -26,6 +26,7 @@ from ._schemas import (
 )
 from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, with_urls
 from ._streaming import Post, ask, stream
+from ._usage import usage_from
 
 __all__ = [
     "OPENAI_RULES",

@@ -14,11 +14,11 @@ from llmbay import (
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
-    Usage,
 )
 
-from ._decoder import Decoder, parse, provider_state, usage_from
+from ._decoder import Decoder, parse, provider_state
 from ._failures import VendorError
+from ._usage import chat_usage, usage_from
 
 PROTOCOL = "chat"
 _REASONS: dict[str, FinishReason] = {
@@ -26,6 +26,8 @@ _REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
     **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
     **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation"), "content_filter"),
+    **dict.fromkeys(("prohibited_content", "blocklist", "spii", "language"), "content_filter"),
+    **dict.fromkeys(("image_safety", "image_prohibited_content", "model_armor"), "content_filter"),
     "refusal": "refusal",
 }
 _NOT_TEXT = "The answer holds an image or sound, which a reply cannot. Ask for text only."
@@ -68,6 +70,7 @@ class _Chunk(msgspec.Struct, gc=False):
     choices: list[_Choice] | None = None
     model: str | None = None
     usage: dict[str, Any] | None = None
+    service_tier: Any = None
     x_groq: dict[str, Any] | None = None
     error: Any = None
     message: Any = None
@@ -94,6 +97,7 @@ class ChatDecoder(Decoder):
         "_reason_came_last",
         "_refused",
         "_streamed",
+        "_tier",
         "_usage",
         "_usage_came_last",
     )
@@ -106,6 +110,7 @@ class ChatDecoder(Decoder):
         self._details: list[dict[str, Any]] = []
         self._usage: dict[str, Any] = {}
         self._model: str | None = None
+        self._tier: Any = None
         self._reason: str | None = None
         self._refused = self._streamed = self._usage_came_last = False
         self._reason_came_last = False
@@ -118,6 +123,7 @@ class ChatDecoder(Decoder):
         if chunk.error or (chunk.message and not chunk.choices):
             raise VendorError(payload)
         self._model = chunk.model or self._model
+        self._tier = chunk.service_tier or self._tier
         before, usage = len(events), chunk.usage
         for choice in chunk.choices or ():
             if choice.error:
@@ -239,7 +245,7 @@ class ChatDecoder(Decoder):
         return call
 
     def _note_reason(self, reason: str) -> None:
-        if reason in _FAILURES:
+        if reason in _FAILURES or reason.upper().endswith("MALFORMED_FUNCTION_CALL"):
             raise VendorError({"message": f"the model stopped with {reason}"})
         # A later `stop` must not hide that the answer was cut.
         if self.reason(reason, _REASONS) not in ("stop", "tool_calls") or self._reason is None:
@@ -263,18 +269,5 @@ class ChatDecoder(Decoder):
             return None
         reason = self.reason(self._reason or "stop", _REASONS)
         reason = "refusal" if self._refused else reason
-        return Finish(reason, usage_from(self._usage, _usage), self._reason, self._model)
-
-
-def _usage(counts: dict[str, Any]) -> Usage:
-    given, made = counts["prompt_tokens"], counts["completion_tokens"]
-    inputs = counts.get("prompt_tokens_details") or {}
-    outputs = counts.get("completion_tokens_details") or {}
-    unlisted = max(0, counts.get("total_tokens", 0) - given - made)  # Gemini's reasoning
-    return Usage(
-        given,
-        made + unlisted,
-        inputs.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
-        inputs.get("cache_write_tokens") or 0,
-        outputs.get("reasoning_tokens") or unlisted,
-    )
+        usage = usage_from(self._usage, chat_usage, self._tier)
+        return Finish(reason, usage, self._reason, self._model)

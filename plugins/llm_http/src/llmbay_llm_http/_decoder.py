@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
-from llmbay import Event, Finish, FinishReason, LLMError, ProviderState, Usage, valid_unicode
+from llmbay import Event, Finish, FinishReason, LLMError, ProviderState, valid_unicode
 
 from ._sse import MAX_EVENT
 
@@ -53,8 +52,9 @@ class Decoder(ABC):
 
     @staticmethod
     def reason(raw: str, known: Mapping[str, FinishReason]) -> FinishReason:
-        if raw.lower() in known:
-            return known[raw.lower()]
+        name = raw.lower().partition(":")[0]  # Gemini may add a detail: "content_filter: OTHER"
+        if name in known:
+            return known[name]
         raise LLMError(
             f"The server ended the answer with {raw[:80]!r}, which does not say that it is whole.",
             code="bad_response",
@@ -68,15 +68,6 @@ def parse(payload: bytes, decoder: msgspec.json.Decoder[T]) -> T:
         # Half of a surrogate pair is legal in JSON, and only the standard library takes it.
         value: T = msgspec.convert(json.loads(payload.decode(errors="replace")), decoder.type)
         return value
-
-
-def usage_from(counts: Any, read: Callable[[Any], Usage]) -> Usage | None:
-    """Counts that are missing or malformed are unknown. They do not spoil a whole answer."""
-    with contextlib.suppress(*NOT_THE_PROTOCOL):
-        usage = read(counts)
-        if all(type(count) is int and count >= 0 for count in msgspec.structs.astuple(usage)):
-            return usage
-    return None
 
 
 def provider_state(protocol: str, value: Any) -> ProviderState:

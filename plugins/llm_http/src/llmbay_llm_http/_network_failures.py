@@ -30,7 +30,9 @@ def network_failure(error: Exception, origin: str | None, proxy: Proxy | None) -
     """For an error that came before the head of the response was whole."""
     peer = f"{origin} through the proxy {proxy.url}" if proxy else str(origin)
     if isinstance(error, aiohttp.ServerTimeoutError):
-        return LLMError(f"Connecting to {peer} took longer than timeouts.connect.", "timeout")
+        late = LLMError(f"Connecting to {peer} took longer than timeouts.connect.", "timeout")
+        late.reached_server = False
+        return late
     if proxy and isinstance(error, aiohttp.ClientHttpProxyError):
         return proxy_refusal(error.status, origin, proxy)
     for cause in _causes(error):

@@ -47,7 +47,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "api_key_env": "OLLAMA_API_KEY",
         "key_optional": True,
         "dialect": {"reasoning_field": "reasoning"},
-        "every_model": {"refuses": ["tool_choice", "strict_tools", "image_urls"]},
+        "every_model": {
+            "refuses": ["tool_choice", "strict_tools", "image_urls"],
+            "cuts_prompts": True,
+        },
     },
     "openrouter": {
         "base_url": "https://openrouter.ai/api/v1",

@@ -54,6 +54,7 @@ class _Response(msgspec.Struct):
     model: str | None = None
     output: list[dict[str, Any]] | None = None
     usage: dict[str, Any] | None = None
+    service_tier: Any = None
     error: Any = None
     incomplete_details: dict[str, Any] | None = None
 
@@ -223,7 +224,8 @@ class ResponsesDecoder(Decoder):
             reason = "content_filter" if raw == "content_filter" else "length"
         elif any(item.awaits_arguments for item in self._items):
             raise LLMError("The server began a tool call and never finished it.", code="truncated")
-        self._finish = Finish(reason, usage_from(response.usage, _usage), raw, response.model)
+        usage = usage_from(response.usage, _usage, response.service_tier)
+        self._finish = Finish(reason, usage, raw, response.model)
         self.ended = True
 
     def _close_the_rest(self, output: list[dict[str, Any]]) -> None:

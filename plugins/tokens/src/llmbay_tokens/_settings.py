@@ -25,6 +25,8 @@ class Price(Settings):
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    cache_write_1h: NonNegativeFloat | None = None
+    """For what is cached for an hour. By default it is twice `input`, as Anthropic bills it."""
 
 
 TokenizerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -1,4 +1,4 @@
-"""Work out what a call cost from the server's own counts. An unknown cost is None, never 0."""
+"""Work out what a call cost from the usage of its attempts. An unknown cost is None, never 0."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from llmbay import AsyncKernel, Generation, Kernel, LLMError, Result, Spent, Usage
+from llmbay import AsyncKernel, Generation, Host, Kernel, LLMError, Result, Spent, Usage
 
 from .._settings import Price
+
+Outcome = Result | LLMError | Spent | Iterable[Spent]
+_NAMES_FOR_A_TIER = ("service_tier", "speed", "processing")  # in the list prices
 
 
 @dataclass(frozen=True)
@@ -19,19 +22,19 @@ class Charge:
     spent: Spent
     time: datetime
     dollars: float | None = None
-    """The cost at the model's `price:`, if it has one."""
+    """The cost at the model's `price:`, or else as the server reported it."""
     url: str | None = None
-    """Without a `price:`, the URL that the attempt went to decides whose list price applies."""
+    """Without either, the URL that the attempt went to decides whose list price applies."""
 
 
-def cost(kernel: Kernel | AsyncKernel, outcome: Result | LLMError | Spent) -> float | None:
-    """US dollars for every billed attempt, each at its model's `price:` or else its list price."""
+def cost(kernel: Kernel | AsyncKernel | Host, outcome: Outcome) -> float | None:
+    """US dollars for every billed attempt: at its `price:`, as reported, or at the list price."""
     return total_cost(charges(kernel, outcome))
 
 
-def charges(kernel: Kernel | AsyncKernel, outcome: Result | LLMError | Spent) -> tuple[Charge, ...]:
+def charges(kernel: Kernel | AsyncKernel | Host, outcome: Outcome) -> tuple[Charge, ...]:
     """Note each billed attempt for `total_cost`. This does not load the list prices."""
-    generation = kernel.host.generation
+    generation = (kernel if isinstance(kernel, Host) else kernel.host).generation
     return tuple(_charge(generation, spent) for spent in _billed_attempts(outcome))
 
 
@@ -46,13 +49,13 @@ def total_cost(charged: Iterable[Charge]) -> float | None:
     return total
 
 
-def _billed_attempts(outcome: Result | LLMError | Spent) -> tuple[Spent, ...]:
+def _billed_attempts(outcome: Outcome) -> Iterable[Spent]:
     if isinstance(outcome, Spent):
         return (outcome,)
     if isinstance(outcome, Result) and not (outcome.spent or outcome.cached):
-        # Middleware sees a reply before the kernel has added `spent`.
+        # This reply was put together by hand, and not by a call.
         return (Spent(outcome.model, outcome.usage, outcome.served_model),)
-    return outcome.spent
+    return outcome.spent if isinstance(outcome, (Result, LLMError)) else outcome
 
 
 def _charge(generation: Generation, spent: Spent) -> Charge:
@@ -60,6 +63,8 @@ def _charge(generation: Generation, spent: Spent) -> Charge:
     route, now = generation.routes.get(route_name), datetime.now(UTC)
     if route and spent.usage and (price := route.facts(model_id).plugin_key("price")):
         return Charge(spent, now, _cost_at_price(price, spent.usage))
+    if spent.usage and spent.usage.reported_cost is not None:
+        return Charge(spent, now, spent.usage.reported_cost)
     return Charge(spent, now, url=route.base_url if route else None)
 
 
@@ -67,8 +72,15 @@ def _cost_at_price(price: Price, usage: Usage) -> float:
     read = price.input if price.cached_input is None else price.cached_input
     write = price.input if price.cache_write is None else price.cache_write
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-    cached = usage.cached_tokens * read + usage.cache_write_tokens * write
+    long_write = 2 * price.input if price.cache_write_1h is None else price.cache_write_1h
+    for_an_hour = _written_for_an_hour(usage)
+    cached = usage.cached_tokens * read + for_an_hour * long_write
+    cached += (usage.cache_write_tokens - for_an_hour) * write
     return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
+
+
+def _written_for_an_hour(usage: Usage) -> int:
+    return min(usage.cache_write_1h_tokens, usage.cache_write_tokens)
 
 
 def _cost_at_list_price(charge: Charge) -> float | None:
@@ -83,11 +95,21 @@ def _cost_at_list_price(charge: Charge) -> float | None:
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=_written_for_an_hour(usage) or None,
     )
+    tier = usage.service_tier
     for name in filter(None, [spent.model.partition("/")[2], spent.served_model]):
         with contextlib.suppress(LookupError):
             found = genai_prices.calc_price(
-                used, name, provider_api_url=url, genai_request_timestamp=charge.time
+                used,
+                name,
+                provider_api_url=url,
+                genai_request_timestamp=charge.time,
+                price_context=dict.fromkeys(_NAMES_FOR_A_TIER, tier) if tier else None,
             )
+            # For a tier that it does not know, the library gives the standard price.
+            variants = found.model.price_variants or ()
+            if tier and not any(tier in variant.when.values() for variant in variants):
+                return None
             return float(found.total_price)
     return None

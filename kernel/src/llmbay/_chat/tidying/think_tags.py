@@ -1,0 +1,75 @@
+"""Turn a `<think>` block at the very start of the text into reasoning. Elsewhere it is text."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any, Literal
+
+from ..._core.relay import Relay
+from ..._core.results import Event
+from ..events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+
+_OPENING, _CLOSING = "<think>", "</think>"
+_MOST_LEADING_SPACE = 64  # characters
+
+
+async def with_thinking_apart(
+    relay: Relay, events: AsyncIterator[Any]
+) -> AsyncGenerator[Any, None]:
+    splitter = _Splitter()
+    async for event in events:
+        if type(event) is TextDelta:
+            ready = splitter.take(event.text)
+        elif isinstance(event, (BlockEnd, ToolCallDelta, Finish)):
+            ready = [*splitter.release(), event]
+        else:
+            yield event
+            continue
+        for each in ready:
+            if splitter.place == "answer" and each is ready[-1]:
+                relay.hand_over(events)
+            yield each
+
+
+class _Splitter:
+    """Text that may turn out to be part of a tag is held until the next delta decides."""
+
+    __slots__ = ("_held", "place")
+
+    def __init__(self) -> None:
+        self._held = ""
+        self.place: Literal["start", "thought", "gap", "answer"] = "start"
+
+    def take(self, text: str) -> list[Event]:
+        text, self._held = self._held + text, ""
+        events: list[Event] = []
+        if self.place == "start":
+            start = text.lstrip()
+            if start.startswith(_OPENING):
+                text, self.place = start.removeprefix(_OPENING), "thought"
+            elif _OPENING.startswith(start) and len(text) <= _MOST_LEADING_SPACE:
+                self._held = text
+            else:
+                self.place = "answer"
+        if self.place == "thought":
+            thought, closed, text = text.partition(_CLOSING)
+            if closed:
+                events += ReasoningDelta(thought), BlockEnd("reasoning")
+                self.place = "gap"
+            else:
+                tag = thought.rfind("<")
+                if tag >= 0 and _CLOSING.startswith(thought[tag:]):
+                    thought, self._held = thought[:tag], thought[tag:]
+                events.append(ReasoningDelta(thought))
+        if self.place == "gap" and (text := text.lstrip()):
+            self.place = "answer"
+        if self.place == "answer":
+            events.append(TextDelta(text))
+        return events
+
+    def release(self) -> list[Event]:
+        """What was held is no tag after all, since its block has ended."""
+        held, self._held = self._held, ""
+        if not held:
+            return []
+        return [ReasoningDelta(held) if self.place == "thought" else TextDelta(held)]
