@@ -111,7 +111,7 @@ def test_openai_dicts_become_messages():
         (7, "int"),
         ({"content": "Hi"}, "'role'"),
         ({"role": "robot", "content": "Hi"}, "not a role"),
-        ({"role": "user", "content": "Hi", "name": "first"}, "'name' would not be sent"),
+        ({"role": "user", "content": "Hi", "contents": "Hi"}, "'contents' would not be sent"),
         ({"role": "user", "content": [{"type": "input_audio"}]}, "input_audio"),
         ({"role": "user", "content": [{"type": "image_url", "image_url": "/etc/passwd"}]}, "URL"),
         ({"role": "tool", "tool_call_id": "a", "content": {"degrees": 20}}, "json.dumps"),

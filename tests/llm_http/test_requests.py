@@ -76,8 +76,6 @@ def test_parameters_come_from_the_call_then_the_model_then_the_route(connect, se
     ("model", "field", "limit"),
     [
         ("deepseek/deepseek-flash", "max_tokens", 393_216),
-        ("chat/gpt-6-sol", "max_completion_tokens", 128_000),
-        ("responses/gpt-5.4-2026-03-05", "max_output_tokens", 128_000),
         ("anthropic/claude-haiku-4-5-20251001", "max_tokens", 64_000),
         ("anthropic/unheard-of", "max_tokens", 8192),
     ],

@@ -63,9 +63,9 @@ def test_azure_takes_its_own_header_and_keeps_the_query(server, monkeypatch):
     with preset("azure", base_url=f"{server.url}/openai/v1?api-version=preview") as kernel:
         kernel.complete("Hi", model="r/deployment", max_tokens=50)
     (request,) = server.requests
-    assert request.path == "/openai/v1/chat/completions?api-version=preview"
+    assert request.path == "/openai/v1/responses?api-version=preview"
     assert (request.headers["api-key"], "authorization" in request.headers) == ("azure-key", False)
-    assert request.body["max_completion_tokens"] == 50
+    assert request.body["max_output_tokens"] == 50
 
 
 def test_a_dialect_is_followed_and_can_be_overridden_by_the_field(server):

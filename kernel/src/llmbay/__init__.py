@@ -4,8 +4,10 @@ from ._blocking.iterator import BlockingIterator
 from ._blocking.jobs import on_callers_thread
 from ._blocking.threads import start_thread
 from ._chat.blocks import Block, Document, Image, Opaque, Reasoning, Text, ToolResult
-from ._chat.convert import Input, to_messages
+from ._chat.convert import Input, to_messages, to_openai
 from ._chat.events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
+from ._chat.forms.export import essential_fields, openai_part
+from ._chat.forms.fields import extra_fields
 from ._chat.history import paired
 from ._chat.messages import Message, dump_messages, load_messages
 from ._chat.needs import lacking
@@ -118,18 +120,22 @@ __all__ = [
     "deep_merge",
     "default_home",
     "dump_messages",
+    "essential_fields",
+    "extra_fields",
     "field_key",
     "hookimpl",
     "lacking",
     "load_messages",
     "map_subschemas",
     "on_callers_thread",
+    "openai_part",
     "origin_of",
     "paired",
     "resolve_ref",
     "sent_name",
     "start_thread",
     "to_messages",
+    "to_openai",
     "to_tools",
     "valid_unicode",
 ]

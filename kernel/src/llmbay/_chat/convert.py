@@ -1,122 +1,160 @@
-"""Turn what callers pass as input into messages."""
+"""Turn what callers pass as input into messages, whichever protocol's form it has."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from itertools import groupby
+from typing import Any, Protocol
 
 import msgspec
 
 from .._core.errors import LLMError
 from .._core.host import Host
-from .._tools.calls import Problem, ToolCall
+from .._tools.calls import BaseBlock
 from .._tools.remembered import Remembered
-from .blocks import Document, Image, Reasoning, Text, ToolResult
+from .blocks import Block, Text, ToolResult
+from .forms import anthropic, chat, responses
+from .forms.export import export
+from .forms.fields import Fields, plain, read_content, refuse_unknown_keys
 from .messages import Message
 
-Input = str | Message | Mapping[str, Any] | Iterable[str | Message | Mapping[str, Any]]
-_DICT_KEYS = {
-    *("role", "content", "tool_calls", "tool_call_id", "is_error", "refusal"),
-    *("reasoning", "reasoning_content", "annotations"),
-}
+
+class SdkObject(Protocol):
+    """A message or an item as the openai, anthropic or litellm package returns it."""
+
+    def model_dump(self) -> Any: ...
+
+
+_Item = str | Message | Mapping[str, Any] | SdkObject
+Input = _Item | Iterable[_Item]
+_Reader = Callable[[Any], tuple[Message, ...]]
+_MEDIA = {"image_url", "file", "image", "document", "input_image", "input_file", "input_audio"}
+_ITEM = object()  # The memo of a message that was one item of an answer has this key.
 
 
 def to_messages(given: Input, host: Host | None = None) -> list[Message]:
-    """Convert a string, messages or OpenAI-style dicts. Messages pass through as they are."""
-    if isinstance(given, (str, Message, Mapping)) or not isinstance(given, Iterable):
-        given = [given]
-    items = list(given)
+    """Convert a string, messages, or any protocol's dicts. Messages pass through as they are."""
+    is_one = isinstance(given, (str, Message, Mapping)) or hasattr(given, "model_dump")
+    items: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
+    if {Message}.issuperset(map(type, items)):
+        return items
     # A lone question, with or without a system prompt, comes only once.
-    remembered = host.per_kernel(_memory) if host and len(items) > 2 else _from_dict
-    return [
-        item if type(item) is Message else _convert(item, position, remembered)
-        for position, item in enumerate(items)
-    ]
+    remembered = host.per_kernel(_memory) if host and len(items) > 2 else _read
+    messages: list[Message] = []
+    has_items = False
+    for position, item in enumerate(items):
+        try:
+            if type(item) is not dict and not isinstance(item := plain(item), Mapping):
+                messages.append(_from_object(item))
+                continue
+            content = item.get("content")
+            # Looking up an image costs more than it saves.
+            heavy = type(content) is list and _holds_media(content)
+            messages += _read(item) if heavy else remembered(item)
+            has_items = has_items or "type" in item
+        except (LLMError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            reason = f"messages[{position}] cannot be used: {_reason(error)}"
+            raise LLMError(reason, code="invalid_request") from None
+    return _with_whole_turns(messages) if has_items else messages
 
 
-def _convert(item: object, position: int, remembered: Callable[[Any], Message]) -> Message:
-    try:
-        if isinstance(item, (dict, Mapping)):
-            # Looking up a list of parts, which may hold an image, costs more than it saves.
-            return _from_dict(item) if type(item.get("content")) is list else remembered(item)
-        if isinstance(item, str):
-            return Message.user(item)
-        reason = f"it is {type(item).__name__}, not a string, a Message or a dict."
-    except KeyError as error:
-        reason = f"it lacks the key {error}."
-    except (LLMError, msgspec.ValidationError) as error:
-        reason = str(error)
-    except (TypeError, AttributeError) as error:
-        reason = f"it does not have the shape of an OpenAI chat message ({error})."
-    raise LLMError(f"messages[{position}] cannot be used: {reason}", code="invalid_request")
+def to_openai(given: Input) -> list[dict[str, Any]]:
+    """Messages as Chat Completions dicts. Reasoning and provider state have no place in those."""
+    return export(to_messages(given))
 
 
-def _from_dict(item: Mapping[str, Any]) -> Message:
-    return msgspec.convert(item, Message) if "blocks" in item else _from_openai(item)
+def _from_object(item: object) -> Message:
+    if isinstance(item, Message):
+        return item
+    if isinstance(item, str):
+        return Message.user(item)
+    raise LLMError(
+        f"it is {type(item).__name__}, not a string, a Message or a dict.", code="invalid_request"
+    )
 
 
-def _memory() -> Callable[[Any], Message]:
-    return Remembered(_from_dict)
+def _holds_media(parts: list[Any]) -> bool:
+    return any(type(part) is not dict or part.get("type") in _MEDIA for part in parts)
 
 
-def _from_openai(item: Mapping[str, Any]) -> Message:
-    role = item["role"]
-    for key in item.keys() - _DICT_KEYS:
-        # A tool result's name repeats its call's, so nothing is lost without it.
-        if item[key] and (role, key) != ("tool", "name"):
-            raise LLMError(f"its key {key!r} would not be sent. Remove it.", "invalid_request")
-    if (content := item.get("content")) in (None, ""):
-        content = item.get("refusal") or ()
-    if isinstance(content, str):
-        blocks: list[Text | Image | Document] = [Text(content)]
-    elif isinstance(content, (list, tuple)):
-        blocks = [_part(part) for part in content]
-    else:
+def _reason(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it lacks the key {error}."
+    if isinstance(error, (LLMError, msgspec.ValidationError)):
+        return str(error)
+    return f"it does not have the shape of a message ({error})."
+
+
+def _memory() -> _Reader:
+    return Remembered(_read)
+
+
+def _read(item: Fields) -> tuple[Message, ...]:
+    if "blocks" in item:
+        return (msgspec.convert(item, Message),)
+    if "choices" in item or item.get("object") == "response":
         raise LLMError(
-            f"its content is {type(content).__name__}, not a string or a list of parts. "
-            "For data, pass json.dumps(...).",
+            "it is a whole response. Pass its `choices[0].message`, or the items of its `output`.",
             code="invalid_request",
         )
-    if role == "tool":
-        result = ToolResult(item["tool_call_id"], tuple(blocks), bool(item.get("is_error")))
-        return Message("tool", (result,))
-    thought = item.get("reasoning_content") or item.get("reasoning")
-    calls = map(_call, item.get("tool_calls") or ())
-    reasoning = [Reasoning(thought)] if thought else []
-    return Message("system" if role == "developer" else role, (*reasoning, *blocks, *calls))
+    if anthropic.is_response(item):
+        item = {"role": item["role"], "content": item["content"]}
+    elif responses.is_item(item):
+        return (_read_item(item),)
+    if item["role"] == "user" and isinstance(item.get("content"), (list, tuple)):
+        blocks = read_content(item["content"], _read_part)
+        if ToolResult in map(type, blocks):
+            refuse_unknown_keys(item, {"role", "content"})
+            return tuple(anthropic.split_user_turn(blocks))
+        item = {**item, "content": blocks}
+    return (chat.read_message(item, _read_part),)
 
 
-def _part(part: Any) -> Text | Image | Document:
-    match part:
-        case Text() | Image() | Document():
-            return part
-        case {"cache_control": _}:
-            raise LLMError(
-                "a part's 'cache_control' would not be sent. Remove it; caching is a setting "
-                "of the route.",
-                code="invalid_request",
-            )
-        case str(text) | {"type": "text", "text": str(text)}:
-            return Text(text)
-        case {"type": "image_url", "image_url": {"detail": "low" | "high"}}:
-            raise LLMError("an image's 'detail' would not be sent. Remove it.", "invalid_request")
-        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
-            return Image(url)
-        case {"type": "file", "file": {"file_data": str(url)}}:
-            return Document(url, part["file"].get("filename"))
+def _read_item(item: Fields) -> Message:
+    if (message := responses.read_item(item, _read_part)) is None:
+        raise LLMError(
+            f"its type {item['type']!r:.40} is no kind of message or item. If it is a part, put it "
+            'in {"role": "user", "content": [...]}.',
+            code="invalid_request",
+        )
+    if message.role == "assistant":
+        message.memo[_ITEM] = True
+    return message
+
+
+def _read_part(given: Any) -> Block:
+    if isinstance(given, str):
+        return Text(given)
+    if isinstance(given, BaseBlock):
+        return given  # type: ignore[return-value]  # the message checks its kind
+    if isinstance(part := plain(given), Mapping) and (
+        block := anthropic.read_part(part, _read_part)
+        or chat.read_part(part)
+        or responses.read_part(part)
+    ):
+        return block
     raise LLMError(
-        f"its content holds {part!r:.60}, which is not a text, image_url or file part.",
+        f"its content holds {part!r:.60}, which is no part of Chat Completions, Responses or "
+        "Messages. Check its type and fields.",
         code="invalid_request",
     )
 
 
-def _call(call: Mapping[str, Any]) -> ToolCall:
-    name, raw = call["function"]["name"], call["function"].get("arguments") or "{}"
-    if not isinstance(raw, str):
-        raw = msgspec.json.encode(raw).decode()
-    try:
-        msgspec.json.decode(raw, type=dict)
-    except ValueError:
-        problem = Problem("not_json", "The arguments are not a JSON object.")
-        return ToolCall(call["id"], name, raw, problem)
-    return ToolCall(call["id"], name, raw)
+def _with_whole_turns(messages: list[Message]) -> list[Message]:
+    """Join the items of each answer. An assistant's message among them belongs to that answer."""
+    joined: list[Message] = []
+    for in_answer, group in groupby(messages, _may_be_in_an_answer):
+        run = list(group)
+        if in_answer and len(run) > 1 and any(_ITEM in message.memo for message in run):
+            # The result is remembered, or its encoding would be lost at every step.
+            first, rest = run[0], run[1:]
+            known = first.memo.get(_with_whole_turns)
+            if known is None or known[0] != rest:
+                known = first.memo[_with_whole_turns] = rest, responses.joined_turn(run)
+            run = [known[1]]
+        joined += run
+    return joined
+
+
+def _may_be_in_an_answer(message: Message) -> bool:
+    return message.role == "assistant" and not (message.model or message.name or message.extra)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from .._core.errors import LLMError
 from .._tools.calls import ToolCall
-from .blocks import Block, ToolResult
+from .blocks import Block, Opaque, ToolResult
 from .messages import Message
 
 
@@ -18,7 +18,7 @@ def paired(messages: tuple[Message, ...], first_position: int = 0) -> tuple[Mess
     waiting: dict[str, int] = {}
     ids: list[str] = []
     for position, message in enumerate(messages, first_position):
-        if waiting and message.role != "tool":
+        if waiting and message.role != "tool" and not _is_opaque(message):
             break
         for block in message.blocks:
             if type(block) is ToolCall:
@@ -39,6 +39,11 @@ def paired(messages: tuple[Message, ...], first_position: int = 0) -> tuple[Mess
             "Add Message.tool_result(call, ...) straight after it",
         )
     return messages if len(set(ids)) == len(ids) else _with_unique_ids(messages)
+
+
+def _is_opaque(message: Message) -> bool:
+    """The result of a vendor's own kind of call may stand among the other results."""
+    return set(map(type, message.blocks)) == {Opaque}
 
 
 def _refusal(position: int, fault: str) -> LLMError:

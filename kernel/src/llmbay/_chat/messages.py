@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from .._core.errors import LLMError
-from .._tools.calls import ToolCall
+from .._tools.calls import ProviderState, ToolCall
 from .blocks import (
     CONTENT,
     Block,
@@ -27,7 +27,7 @@ T = TypeVar("T")
 Role = Literal["system", "user", "assistant", "tool"]
 _FORMAT = 1
 _BLOCKS_BY_ROLE: dict[str, tuple[type, ...]] = {
-    "system": (Text,),
+    "system": (Text, Opaque),
     "user": CONTENT,
     "assistant": (Text, Reasoning, Opaque, ToolCall),
     "tool": (ToolResult,),
@@ -41,6 +41,12 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """The `route/model-id` that wrote it, and so the only one that gets its provider state."""
     interrupted: bool = False
     """The model had not finished."""
+    name: str | None = None
+    """Who is speaking, where several share a role."""
+    native: bool = False
+    """It came as a protocol's own dict, so any model on that protocol gets its provider state."""
+    extra: ProviderState | None = None
+    """The caller's further fields, such as `prefix`, as one protocol spells them."""
 
     def __post_init__(self) -> None:
         if self.role not in _BLOCKS_BY_ROLE:
@@ -81,6 +87,14 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [block for block in self.blocks if isinstance(block, ToolCall)]
+
+    def is_from(self, model: str) -> bool:
+        """Whether its provider state is to go to this `route/model-id`."""
+        return self.native or self.model == model
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return msgspec.structs.replace(self, **changes)
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:

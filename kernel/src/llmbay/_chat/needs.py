@@ -71,6 +71,8 @@ def _features(request: Request, params: Params) -> set[str]:
     for message in request.messages:
         if (held := message.memo.get(_features)) is None:
             held = message.memo[_features] = _block_features(message.blocks)
+            if message.name:
+                held.add("speaker_names")
         needs |= held
     return needs
 
@@ -84,7 +86,14 @@ def _block_features(blocks: Iterable[object]) -> set[str]:
             needs.add("tools")
         elif isinstance(block, ToolResult):
             needs |= _block_features(block.content)
-        elif isinstance(block, (Image, Document)):
-            kind = "image" if isinstance(block, Image) else "document"
-            needs |= {f"{kind}s"} if block.is_inline else {f"{kind}s", f"{kind}_urls"}
+        elif isinstance(block, Image):
+            needs.add("images")
+            if block.url.startswith("http"):
+                needs.add("image_urls")
+            if block.detail:
+                needs.add("image_detail")
+        elif isinstance(block, Document) and not block.is_text:  # any model can read text
+            needs.add("documents")
+            if block.url.startswith("http"):
+                needs.add("document_urls")
     return needs

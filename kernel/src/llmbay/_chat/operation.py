@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import msgspec
+
 from .._core.errors import LLMError
 from .._core.operations import Operation
+from .._core.params import Params
+from .._tools.tool import Tool
 from .messages import Message
 from .needs import lacking
 from .request import Request
@@ -36,7 +40,33 @@ def _prepared(request: Request) -> Request:
         turns = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
         instruction = Message.system(request.output.instruction)
         messages = (*messages[:turns], instruction, *messages[turns:])
+    if params.max_tokens and not request.params.max_tokens and _cap_may_overflow(request, params):
+        params = params.model_copy(update={"max_tokens": None})
     return request.replace(messages=messages, params=params)
+
+
+def _cap_may_overflow(request: Request, params: Params) -> bool:
+    """Whether a max_tokens that only repeats the model's limit might not fit beside the prompt.
+
+    Many servers refuse such a request, and with no max_tokens they use the room that is left.
+    """
+    route = request.route
+    facts = route.facts(request.model_id)
+    needs_a_cap = route.every_model.max_tokens is not None
+    if needs_a_cap or not facts.context_window or params.max_tokens != facts.max_output:
+        return False
+    sizes = [m.memo.get(_most_tokens) or _most_tokens(m) for m in request.messages]
+    sizes += [tool.memo.get(_most_tokens) or _most_tokens(tool) for tool in request.tools]
+    if request.output:
+        sizes.append(len(request.output.instruction))
+    return sum(sizes) + (params.max_tokens or 0) > facts.context_window
+
+
+def _most_tokens(item: Message | Tool) -> int:
+    """A token is at least one byte."""
+    parts = item if isinstance(item, Message) else (item.name, item.description, item.parameters)
+    size = item.memo[_most_tokens] = len(msgspec.json.encode(parts))
+    return size
 
 
 CHAT = Operation("chat", "llmbay_stream", _prepared, assembler_for)

@@ -15,6 +15,7 @@ from .._tools.convert import ToolLike, to_tools
 from .._tools.output import Output, Outputs
 from .._tools.tool import Tool
 from .convert import Input, to_messages
+from .keywords import refuse_wrong_keywords
 from .messages import Message
 
 
@@ -22,7 +23,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments of `complete` and `stream`."""
 
     model: str | None
-    system: str | None
+    system: str | Sequence[Mapping[str, Any]] | None
     tools: Iterable[ToolLike] | None
     output: Any
     context: Iterable[object]
@@ -30,6 +31,10 @@ class Options(TypedDict, total=False):
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
+    top_k: int | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    user: str | None
     stop: str | Sequence[str] | None
     seed: int | None
     reasoning_effort: str | None
@@ -57,9 +62,7 @@ class Request(BaseRequest, frozen=True):
         if not messages:
             raise LLMError("There is nothing to send. Pass a prompt.", code="invalid_request")
         if system := options.pop("system", None):
-            if not isinstance(system, str):
-                raise LLMError("system= takes one string. Join its parts.", code="invalid_request")
-            messages.insert(0, Message.system(system))
+            messages.insert(0, _system(system))
         model = options.pop("model", None) or host.generation.model
         if not model:
             raise LLMError(
@@ -71,7 +74,11 @@ class Request(BaseRequest, frozen=True):
             output = host.per_kernel(Outputs).convert(output)
         deadline = to_deadline(options.pop("timeout", None))
         context = to_context(options.pop("context", ()))
-        params = to_params(options)
+        try:
+            params = to_params(options)
+        except LLMError:
+            refuse_wrong_keywords(options, Options.__optional_keys__)
+            raise
         return cls(
             tuple(messages), tools, params, output, model=model, context=context, deadline=deadline
         )
@@ -81,3 +88,14 @@ class Request(BaseRequest, frozen=True):
             Request, model=self.model, restartable=self.restartable, wants_deltas=self.wants_deltas
         )
         return make, (self.messages, self.tools, self.params, self.output)
+
+
+def _system(given: object) -> Message:
+    if isinstance(given, str):
+        return Message.system(given)
+    if not isinstance(given, (list, tuple)) or not all(isinstance(p, Mapping) for p in given):
+        raise LLMError(
+            "system= takes one string, or a list of text parts as dicts. Join other pieces.",
+            code="invalid_request",
+        )
+    return to_messages({"role": "system", "content": given})[0]

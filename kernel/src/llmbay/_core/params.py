@@ -33,6 +33,11 @@ class Params(Settings):
     max_tokens: Annotated[int, Field(gt=0)] | None = None
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1)] | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    user: str | None = None
+    """Your id for the end user, by which a vendor tells abuse by one from abuse by you."""
     stop: Annotated[tuple[str, ...], BeforeValidator(_one_or_many, str | list[str])] | None = None
     seed: int | None = None
     reasoning_effort: Effort | None = None

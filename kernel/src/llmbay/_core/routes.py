@@ -19,6 +19,10 @@ from .settings import ANSWER_NEUTRAL
 Feature = Literal[
     "temperature",
     "top_p",
+    "top_k",
+    "frequency_penalty",
+    "presence_penalty",
+    "user",
     "stop",
     "seed",
     "tool_choice",
@@ -28,6 +32,8 @@ Feature = Literal[
     "strict_tools",
     "image_urls",
     "document_urls",
+    "image_detail",
+    "speaker_names",
     "prefill",
 ]
 _DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
@@ -57,6 +63,8 @@ class ModelFacts(_Extensible):
     max_batch: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
     """How many inputs one request may hold, where an operation takes many."""
     max_batch_tokens: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
+    reserves_max_tokens: bool | None = None
+    """Its vendor counts `max_tokens` against the rate limit, so `max_output` is no default."""
     tools: bool | None = None
     images: bool | None = None
     documents: bool | None = None
@@ -197,7 +205,8 @@ class Route:
             built_in = built_in.updated(known).model_copy(update=both)
         configured = self.settings.models.get(model_id)
         facts, params = built_in.updated(configured), built_in.over(NO_PARAMS)
-        if facts.max_output:
+        has_own_default = known and known.max_tokens and facts.max_output == known.max_output
+        if facts.max_output and not (facts.reserves_max_tokens or has_own_default):
             params = params.model_copy(update={"max_tokens": facts.max_output})
         params = (configured or NO_PARAMS).over(self.settings.over(params))
         if len(self._described) < _MOST_REMEMBERED:

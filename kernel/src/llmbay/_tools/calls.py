@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -28,8 +28,13 @@ class ProviderState(msgspec.Struct, frozen=True):
     data: str
 
 
-class BaseBlock(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type"):
-    pass
+class BaseBlock(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="type"):
+    extra: ProviderState | None = None
+    """The caller's further fields, such as `cache_control`, as one protocol spells them."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return msgspec.structs.replace(self, **changes)
 
 
 ProblemKind = Literal[

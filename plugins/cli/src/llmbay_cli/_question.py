@@ -51,7 +51,9 @@ def read_attachment(source: str) -> str | Image | Document:
         return (Document if urlsplit(source).path.lower().endswith(".pdf") else Image)(source)
     content, name = _read_file(source), click.format_filename(source, shorten=True)
     if content.startswith(b"%PDF-") or name.lower().endswith(".pdf"):
-        return Document(Document.load(content).url, name)
+        if (document := Document.load(content)).is_text:
+            raise click.ClickException(f"{source} holds text, not a PDF. Rename it, or replace it.")
+        return document.replace(name=name)
     try:
         return Image(Image.load(content).url, name)
     except LLMError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
@@ -13,34 +13,57 @@ from llmbay import (
     Image,
     LLMError,
     Message,
+    Opaque,
     Reasoning,
     Request,
     Text,
     ToolCall,
     ToolResult,
+    essential_fields,
+    extra_fields,
     sent_name,
 )
 from llmbay_llm_http import call_id, encoded, object_arguments, own_state, ready_to_send
 
 from ._stream import PROTOCOL, UNBOUND
 
+_CACHE_MARKS = ("cache_control",)
 
-def turns(messages: Sequence[Message], model: str) -> list[dict[str, Any]]:
-    """Neighbours of one role are merged, which puts all of a turn's results in one message."""
+
+class _Encoded(NamedTuple):
+    role: str
+    content: list[Any]
+    has_cache_mark: bool
+
+
+def history(messages: Sequence[Message], model: str) -> tuple[list[Any], list[Any], bool]:
+    """The blocks of leading system messages, the turns, and whether any has a cache mark.
+
+    Neighbours of one role are merged, which puts all of a turn's results in one message.
+    """
+    count = next((i for i, m in enumerate(messages) if not _can_lead(m)), len(messages))
+    system = [part for m in messages[:count] for b in m.blocks if (part := _part(b, False))]
+    is_marked = any("cache_control" in part for part in system)
+    messages = messages[count:]
     merged: list[dict[str, Any]] = []
-    contents = encoded(messages, f"{PROTOCOL} {model}", lambda message: _content(message, model))
     last_role = None
-    for message, content in zip(messages, contents, strict=True):
-        role = "assistant" if message.role == "assistant" else "user"
+    encodings = encoded(messages, f"{PROTOCOL} {model}", lambda message: _encode(message, model))
+    for role, content, has_cache_mark in encodings:
+        if has_cache_mark:
+            is_marked = True
         if role == last_role:
             merged[-1]["content"] += content
         elif content:
             merged.append({"role": role, "content": list(content)})
             last_role = role
-    if last_role != "user" and not (messages and messages[-1].role == "assistant"):
+    if last_role not in ("user", "system") and not (messages and messages[-1].role == "assistant"):
         # Left out, it would have the model carry on its own last answer.
         raise LLMError("The last message is empty. Give it some text.", code="invalid_request")
-    return merged
+    return system, merged, is_marked
+
+
+def _can_lead(message: Message) -> bool:
+    return message.role == "system" and Opaque not in map(type, message.blocks)
 
 
 def has_lost_binding(request: Request) -> bool:
@@ -52,34 +75,64 @@ def has_lost_binding(request: Request) -> bool:
     return False
 
 
-def _content(message: Message, model: str) -> list[Any]:
+def _encode(message: Message, model: str) -> _Encoded:
+    extra_fields(message, PROTOCOL)  # This protocol has none, so it only refuses another's.
     blocks: Sequence[Block] = message.blocks
-    if message.role == "system":  # not every model takes that role within the history
-        blocks = [Text(f"<system>{message.text}</system>")]
-    parts = [part for block in blocks if (part := _part(block, message.model == model))]
+    role = "user" if message.role == "tool" else message.role
+    if _can_lead(message):  # not every model takes that role within the history
+        mark = next((block.extra for block in reversed(blocks) if block.extra), None)
+        role, blocks = "user", [Text(f"<system>{message.text}</system>", extra=mark)]
+    parts = [part for block in blocks if (part := _part(block, message.is_from(model)))]
     while parts and "thinking" in parts[-1]["type"]:  # a turn cannot end in it
         parts.pop()
-    return ready_to_send(parts, message)
+    return _Encoded(role, ready_to_send(parts, message), any(map(_has_cache_mark, parts)))
+
+
+def _has_cache_mark(part: dict[str, Any]) -> bool:
+    inner = part["content"] if part["type"] == "tool_result" else ()
+    return any(isinstance(each, dict) and each.get("cache_control") for each in (part, *inner))
 
 
 def _part(block: Block, is_maker: bool) -> dict[str, Any] | None:
+    fields = _fields(block, is_maker)
+    return (
+        fields | extra_fields(block, PROTOCOL, _CACHE_MARKS) if fields and block.extra else fields
+    )
+
+
+def _source(block: Image | Document) -> dict[str, Any]:
+    if block.file_id:
+        return {"type": "file", "file_id": block.file_id}
+    if not block.is_inline:
+        return {"type": "url", "url": block.url}
+    if isinstance(block, Document) and block.media_type.startswith("text/"):
+        return {"type": "text", "media_type": "text/plain", "data": block.read_text()}
+    media_type, data = block.split()
+    return {"type": "base64", "media_type": media_type, "data": data}
+
+
+def _fields(block: Block, is_maker: bool) -> dict[str, Any] | None:
     if isinstance(block, Text):
-        return {"type": "text", "text": block.text} if block.text.strip() else None
+        cited = own_state(block.state, PROTOCOL, is_maker) or {}
+        return {"type": "text", "text": block.text, **cited} if block.text.strip() else None
     if isinstance(block, ToolCall):
-        arguments = Raw(object_arguments(block))
         use = {"type": "tool_use", "id": call_id(block.id), "name": sent_name(block.name)}
-        return {**use, "input": arguments}
+        use |= own_state(block.state, PROTOCOL, is_maker) or {}
+        return {**use, "input": Raw(object_arguments(block))}
     if isinstance(block, ToolResult):
         content = [part for inner in block.content if (part := _part(inner, False))]
         result = {"type": "tool_result", "tool_use_id": call_id(block.call_id)}
-        # An error with no content is refused.
-        return {**result, "content": content or "(no output)", "is_error": block.is_error}
-    if isinstance(block, (Image, Document)):
-        source = {"type": "url", "url": block.url}
-        if block.is_inline:
-            media_type, data = block.split()
-            source = {"type": "base64", "media_type": media_type, "data": data}
-        return {"type": "image" if isinstance(block, Image) else "document", "source": source}
+        # The flag is refused beside the newer `status`, and so is an error with no content.
+        has_status = "status" in extra_fields(block, PROTOCOL)
+        flag = {} if has_status else {"is_error": block.is_error}
+        return {**result, "content": content or "(no output)", **flag}
+    if isinstance(block, Image):
+        return {"type": "image", "source": _source(block)}
+    if isinstance(block, Document):
+        title = {"title": block.name} if block.name and block.is_text else {}
+        return {"type": "document", "source": _source(block), **title}
+    if isinstance(block, Opaque) and block.essential:
+        return essential_fields(block, PROTOCOL)
     state: dict[str, Any] | None = own_state(block.state, PROTOCOL, is_maker)
     if state and isinstance(block, Reasoning):
         state.pop(UNBOUND, None)

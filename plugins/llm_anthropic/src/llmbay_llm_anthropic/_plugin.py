@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 from collections.abc import AsyncGenerator
 
-from llmbay import Call, Endpoint, Event, LLMError, ModelFacts, Route, Section, hookimpl
-from llmbay_llm_http import Post, ask, list_models, own_route, with_urls, without_state
+from llmbay import Call, Endpoint, Event, LLMError, ModelFacts, Params, Route, Section, hookimpl
+from llmbay_llm_http import (
+    Post,
+    ask,
+    list_models,
+    own_route,
+    split_endpoint,
+    with_urls,
+    without_state,
+)
 
 from ._history import has_lost_binding
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, Thinking
@@ -15,6 +25,10 @@ from ._stream import MessagesDecoder
 
 # Anthropic asks for a stream where an answer could take ten minutes, at 128,000 tokens an hour.
 _MOST_IN_ONE_BODY = 128_000 // 6
+_PROMPT_AND_CAP = re.compile(
+    r"\b(?P<prompt>\d{1,9}) \+ (?P<cap>\d{1,9})(?: > (?P<window>\d{1,9}))?"
+)
+_LEAST_ROOM = 1024  # With fewer tokens left for the answer, the history has to be shortened.
 
 
 class Anthropic:
@@ -32,7 +46,10 @@ class Anthropic:
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncGenerator[Event, None]:
-        return _attempt(call, has_lost_binding(call.request))
+        unbound = has_lost_binding(call.request)
+        if unbound and not _can_unbind(call):
+            return _attempt(without_state(call) or call, unbound=False)
+        return _attempt(call, unbound)
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
@@ -44,12 +61,16 @@ def _attempt(call: Call, unbound: bool) -> AsyncGenerator[Event, None]:
     def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
         # The newest models refuse thinking once the history before it has been edited. The
         # protocol's way on is to ask again, and from then on, letting the server drop it.
-        if not unbound and "bound to a different conversation" in str(refusal):
+        edited = "bound to a different conversation" in str(refusal)
+        if edited and not unbound and _can_unbind(call):
             model = call.request.model
             message = f"The history was edited, so {model} goes on without its earlier reasoning."
             call.host.record("reasoning_dropped", message, model=model)
             return _attempt(call, unbound=True)
-        amended = without_state(call) if "Invalid `signature`" in str(refusal) else None
+        if (edited and not unbound) or "Invalid `signature`" in str(refusal):
+            amended = without_state(call)
+        else:
+            amended = _with_room_for_the_prompt(call, str(refusal))
         return _attempt(amended, unbound) if amended else None
 
     def write(streams: bool) -> Post:
@@ -61,6 +82,25 @@ def _attempt(call: Call, unbound: bool) -> AsyncGenerator[Event, None]:
     )
 
 
+def _can_unbind(call: Call) -> bool:
+    """The field that lets the server drop thinking is refused while thinking is off."""
+    params: Params = call.request.params
+    return params.reasoning_effort != "none"
+
+
+def _with_room_for_the_prompt(call: Call, refusal: str) -> Call | None:
+    """The call with a lower max_tokens, if the model's limit did not fit beside the prompt."""
+    params, facts, named = call.request.params, call.facts, _PROMPT_AND_CAP.search(refusal)
+    if not named or not int(named["cap"]) == params.max_tokens == facts.max_output:
+        return None
+    room = int(named["window"] or facts.context_window or 0) - int(named["prompt"])
+    if not _LEAST_ROOM < room < int(named["cap"]):
+        return None
+    lowered = params.model_copy(update={"max_tokens": room})
+    return dataclasses.replace(call, request=call.request.replace(params=lowered))
+
+
 def _path(endpoint: Endpoint, name: str) -> str:
     """People copy the base URL both with and without its `/v1`."""
-    return name if str(endpoint.route.base_url).endswith("/v1") else f"/v1{name}"
+    base, _ = split_endpoint(str(endpoint.route.base_url))
+    return name if base.endswith("/v1") else f"/v1{name}"

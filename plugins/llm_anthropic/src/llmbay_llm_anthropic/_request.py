@@ -17,7 +17,7 @@ from llmbay_llm_http import (
     tool_schema,
 )
 
-from ._history import turns
+from ._history import history
 from ._settings import AnthropicRoute
 from ._stream import PROTOCOL
 
@@ -33,6 +33,7 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
     """The body and headers. With `unbound`, the server may drop thinking that no longer fits."""
     request, params = call.request, call.request.params
     system, messages = split_system(request.messages)
+    system_blocks, turns, is_marked = history(messages, request.model)
     body: dict[str, Any] = {
         "model": request.model_id,
         "stream": streams,
@@ -41,7 +42,12 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
         "top_p": params.top_p,
         "stop_sequences": params.stop or None,
         "seed": params.seed,
-        "cache_control": _cache_control(call),
+        "top_k": params.top_k,
+        "frequency_penalty": params.frequency_penalty,
+        "presence_penalty": params.presence_penalty,
+        "metadata": {"user_id": params.user} if params.user else None,
+        # The caller's own marks may use up the four that are allowed, or have another lifetime.
+        "cache_control": None if is_marked else _cache_control(call),
         **_thinking(call),
     }
     if request.output and call.facts.json_schema is not False:
@@ -54,9 +60,11 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
             system = f"{system}\n\n{request.output.instruction}".lstrip()
     if request.tools:
         body |= {"tools": encoded(request.tools, PROTOCOL, _tool), "tool_choice": _choice(params)}
-    body |= {"system": system or None, "messages": turns(messages, request.model)}
+    if system and system_blocks:
+        system_blocks.insert(0, {"type": "text", "text": system})
+    body |= {"system": system_blocks or system or None, "messages": turns}
 
-    samples = params.temperature is not None or params.top_p is not None
+    samples = (params.temperature, params.top_p, params.top_k) != (None, None, None)
     headers = {"anthropic-version": _LAST_VERSION_WITH_SAMPLING if samples else VERSION}
     headers |= {name.lower(): value for name, value in params.extra_headers.items()}
     if unbound:

@@ -6,7 +6,18 @@ import hashlib
 import json
 from typing import Any
 
-from llmbay import Credential, Generation, Message, Params, Request, Verbatim
+from llmbay import (
+    Block,
+    Credential,
+    Generation,
+    Message,
+    Params,
+    Reasoning,
+    Request,
+    Settings,
+    ToolCall,
+    Verbatim,
+)
 
 
 def request_digest(request: Request, generation: Generation) -> bytes:
@@ -17,7 +28,8 @@ def request_digest(request: Request, generation: Generation) -> bytes:
         settings_that_count(route.settings, generation),
         settings_that_count(route.settings.models.get(request.model_id), generation),
         (facts.json_schema, facts.json_mode),
-        request.params.given(),
+        # To send no max_tokens is to ask for the model's limit.
+        ({"max_tokens": facts.max_output} if facts.max_output else {}) | request.params.given(),
         [(tool.name, tool.description, tool.parameters, tool.strict) for tool in request.tools],
         request.output and request.output.schema,
     ]
@@ -41,12 +53,27 @@ def settings_that_count(settings: Params | None, generation: Generation) -> list
     if settings is None:
         return []
     # Parameters and models count as they apply to the request.
-    left_out = {*generation.neutral_fields(type(settings)), *Params.model_fields, "models"}
+    left_out: dict[str, Any] = dict.fromkeys(
+        [*generation.neutral_fields(type(settings)), *Params.model_fields, "models"], True
+    )
+    for name, value in vars(settings).items():
+        if name not in left_out and isinstance(value, Settings):
+            left_out[name] = generation.neutral_fields(type(value))
     return sorted(settings.model_dump(mode="json", exclude=left_out, exclude_defaults=True).items())
 
 
 def _message_digest(message: Message) -> bytes:
     digest: bytes | None = message.memo.get(_message_digest)
     if digest is None:
-        digest = message.memo[_message_digest] = hashlib.sha256(message.to_json().encode()).digest()
+        counted = message
+        if message.role == "assistant" and message.model is None:
+            counted = message.replace(blocks=tuple(map(_content, message.blocks)), native=False)
+        digest = message.memo[_message_digest] = hashlib.sha256(counted.to_json().encode()).digest()
     return digest
+
+
+def _content(block: Block) -> Block:
+    """A block of a caller's dict, without how it was spelt or signed."""
+    if isinstance(block, Reasoning):
+        return block.replace(given_as=None)
+    return block.replace(state=None) if isinstance(block, ToolCall) else block

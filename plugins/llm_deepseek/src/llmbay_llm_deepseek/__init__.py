@@ -24,17 +24,25 @@ _DIALECT = ChatDialect.model_construct(
     reasoning_field="reasoning_content",
     reasoning_filler="",
     empty_content="",
+    extensions=(),
 )
-_EVERY_MODEL = ModelFacts.model_construct(json_schema=False, json_mode=True)
+_EVERY_MODEL = ModelFacts.model_construct(json_schema=False, json_mode=True, refuses=("top_k",))
 _PRO = ModelFacts.model_construct(
     context_window=1_000_000,
     max_output=393_216,
     tools=True,
     images=False,
+    documents=False,
     default_effort="high",
     efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
     # The server refuses the first, and ignores or clamps the others without saying so.
-    refuses_while_reasoning=("forced_tool_choice", "temperature", "top_p"),
+    refuses_while_reasoning=(
+        "forced_tool_choice",
+        "temperature",
+        "top_p",
+        "frequency_penalty",
+        "presence_penalty",
+    ),
 )
 _MODELS = {"deepseek-flash": _PRO.model_copy(update={"images": True}), "deepseek-v4-pro": _PRO}
 

@@ -6,6 +6,7 @@ from ._embedding import post_embed
 from ._encoding import (
     call_id,
     encoded,
+    is_plain_text,
     json_body,
     object_arguments,
     own_state,
@@ -24,9 +25,10 @@ from ._schemas import (
     strict_schema,
     tool_schema,
 )
-from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, with_urls
+from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, split_endpoint, with_urls
 from ._streaming import Post, ask, stream
 from ._usage import usage_from
+from ._workarounds import adopt, is_adopted
 
 __all__ = [
     "OPENAI_RULES",
@@ -38,10 +40,13 @@ __all__ = [
     "Timeouts",
     "Tls",
     "VendorError",
+    "adopt",
     "ask",
     "call_id",
     "encoded",
     "function_fields",
+    "is_adopted",
+    "is_plain_text",
     "json_body",
     "list_models",
     "object_arguments",
@@ -53,6 +58,7 @@ __all__ = [
     "ready_to_send",
     "result_text",
     "schema_format",
+    "split_endpoint",
     "split_system",
     "stream",
     "stream_chat",

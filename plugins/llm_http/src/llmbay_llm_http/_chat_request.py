@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, Literal
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Raw
 from msgspec.json import encode
 
 from llmbay import (
+    ANSWER_NEUTRAL,
+    Block,
     Call,
     Document,
     Event,
     Image,
     LLMError,
     Message,
+    Opaque,
     Reasoning,
     Request,
     Settings,
     Text,
     Tool,
+    ToolResult,
+    essential_fields,
+    extra_fields,
+    openai_part,
     sent_name,
 )
 
@@ -27,6 +34,7 @@ from ._chat_stream import PROTOCOL, ChatDecoder
 from ._encoding import (
     call_id,
     encoded,
+    is_plain_text,
     json_body,
     object_arguments,
     own_state,
@@ -37,6 +45,8 @@ from ._encoding import (
 from ._schemas import function_fields, schema_format
 from ._streaming import Post, ask
 from ._workarounds import adopt, is_adopted
+
+Extension = Literal["cache_control", "prompt_cache_breakpoint", "reasoning", "document_url"]
 
 
 class ChatDialect(Settings):
@@ -58,6 +68,9 @@ class ChatDialect(Settings):
     signature_filler: str | None = None
     """Gemini's thought signature for calls that another model made."""
     short_call_ids: bool = False
+    document_part: Annotated[Literal["file", "document_url"], ANSWER_NEUTRAL] = "file"
+    extensions: Annotated[tuple[Extension, ...], ANSWER_NEUTRAL] = get_args(Extension)
+    """What the server takes of a caller's dicts, beyond what every server does."""
 
 
 def stream_chat(call: Call, dialect: ChatDialect) -> AsyncIterator[Event]:
@@ -102,6 +115,10 @@ def _parameters(request: Request, dialect: ChatDialect) -> dict[str, Any]:
         dialect.max_tokens_field: params.max_tokens,
         "temperature": params.temperature,
         "top_p": params.top_p,
+        "top_k": params.top_k,
+        "frequency_penalty": params.frequency_penalty,
+        "presence_penalty": params.presence_penalty,
+        "user": params.user,
         "stop": params.stop or None,
         dialect.seed_field: params.seed,
     }
@@ -133,10 +150,14 @@ def _messages(request: Request, dialect: ChatDialect) -> list[Any]:
     entries: list[Any] = [{"role": "system", "content": system}] if system else []
     variant = f"{PROTOCOL} {request.model} {[*vars(dialect).values()]}"
     attachments: list[Any] = []
-    for message, (own, attached) in zip(
-        turns, encoded(turns, variant, lambda m: _message(m, request.model, dialect)), strict=True
-    ):
-        if attachments and message.role != "tool":
+    encodings = encoded(turns, variant, lambda m: _message(m, request.model, dialect))
+    turn_begins = None
+    for position, (own, attached, with_reasoning) in enumerate(encodings):
+        if with_reasoning:
+            # Some servers refuse the reasoning of turns that are over, and none needs it.
+            turn_begins = _last_user_position(turns) if turn_begins is None else turn_begins
+            own = with_reasoning if position > turn_begins else own
+        if attachments and turns[position].role != "tool":
             entries.append({"role": "user", "content": attachments})
             attachments = []
         entries += own
@@ -144,31 +165,68 @@ def _messages(request: Request, dialect: ChatDialect) -> list[Any]:
     return [*entries, {"role": "user", "content": attachments}] if attachments else entries
 
 
-def _message(message: Message, model: str, dialect: ChatDialect) -> tuple[list[Any], list[Any]]:
-    """The message's entries, and the media of its results, which only a user turn can carry."""
-    entries: list[dict[str, Any]] = []
-    attachments: list[Any] = []
+def _last_user_position(turns: Sequence[Message]) -> int:
+    return max((at for at, message in enumerate(turns) if message.role == "user"), default=-1)
+
+
+def _message(
+    message: Message, model: str, dialect: ChatDialect
+) -> tuple[list[Any], list[Any], list[Any] | None]:
+    """The message's entries; the media of its results, which only a user turn can carry; and, if
+    the caller gave reasoning with it, its entries with that."""
     blocks: Any = message.blocks
+    if message.role == "tool":
+        attachments: list[Any] = []
+        results = [_result(result, dialect, attachments) for result in blocks]
+        return ready_to_send(results, message), attachments, None
     if message.role == "assistant":
-        entries.append(_assistant(message, model, dialect))
-    elif message.role != "tool":
-        plain = len(blocks) == 1 and type(blocks[0]) is Text
-        content = blocks[0].text if plain else [_part(block) for block in blocks] or ""
-        entries.append({"role": message.role, "content": content})
+        entry = _assistant(message, model, dialect)
     else:
-        for result in blocks:
-            sent_id, text = call_id(result.call_id, dialect.short_call_ids), result_text(result)
-            if media := [_part(block) for block in result.content if type(block) is not Text]:
-                text = (
-                    f"{text}\n(The files of this result follow in the next user message.)".lstrip()
-                )
-                attachments += [{"type": "text", "text": f"From tool call {sent_id}:"}, *media]
-            entries.append({"role": "tool", "tool_call_id": sent_id, "content": text})
-    return ready_to_send(entries, message), attachments
+        parts = [_part(block, dialect) for block in blocks]
+        plain = len(parts) == 1 and parts[0].keys() == {"type", "text"}
+        entry = {"role": message.role, "content": parts[0]["text"] if plain else parts or ""}
+    if message.name:
+        entry["name"] = message.name
+    entry |= extra_fields(message, PROTOCOL)
+    reasoning = _given_reasoning(message, dialect)
+    with_reasoning = ready_to_send([entry | reasoning], message) if reasoning else None
+    return ready_to_send([entry], message), [], with_reasoning
+
+
+def _given_reasoning(message: Message, dialect: ChatDialect) -> dict[str, str]:
+    """Reasoning from a caller's dict, under the key that it had, for an unknown server."""
+    if message.model or dialect.reasoning_field or "reasoning" not in dialect.extensions:
+        return {}
+    if not (unsigned := _unsigned_reasoning(message)):
+        return {}
+    return {unsigned[0].given_as or "reasoning_content": "".join([b.text for b in unsigned])}
+
+
+def _unsigned_reasoning(message: Message) -> list[Reasoning]:
+    return [block for block in message.blocks if type(block) is Reasoning and not block.state]
+
+
+def _result(result: ToolResult, dialect: ChatDialect, attachments: list[Any]) -> dict[str, Any]:
+    sent_id, text = call_id(result.call_id, dialect.short_call_ids), result_text(result)
+    if media := [_part(block, dialect) for block in result.content if type(block) is not Text]:
+        text = f"{text}\n(The files of this result follow in the next user message.)".lstrip()
+        attachments += [{"type": "text", "text": f"From tool call {sent_id}:"}, *media]
+    marked = [block for block in result.content if type(block) is Text]
+    content = _marked(text, [*marked, result], dialect)
+    return {"role": "tool", "tool_call_id": sent_id, "content": content}
+
+
+def _marked(text: str, sources: Iterable[Block], dialect: ChatDialect) -> Any:
+    """The text, as a part if a block that it was made of has a mark for the prompt cache."""
+    marks: dict[str, Any] = {}
+    for block in sources:
+        marks |= extra_fields(block, PROTOCOL, dialect.extensions)
+    return [{"type": "text", "text": text, **marks}] if marks and text else text
 
 
 def _assistant(message: Message, model: str, dialect: ChatDialect) -> dict[str, Any]:
-    is_maker, calls = message.model == model, []
+    takes_given = "reasoning" in dialect.extensions or dialect.signature_filler is not None
+    is_maker, calls = message.model == model or (message.native and takes_given), []
     for call in message.tool_calls:
         function = {"name": sent_name(call.name), "arguments": object_arguments(call)}
         sent_id = call_id(call.id, dialect.short_call_ids)
@@ -178,30 +236,33 @@ def _assistant(message: Message, model: str, dialect: ChatDialect) -> dict[str, 
         elif dialect.signature_filler and len(calls) == 1:
             calls[0]["extra_content"] = {"google": {"thought_signature": dialect.signature_filler}}
     entry: dict[str, Any] = {"role": "assistant", "content": message.text}
+    if not is_plain_text(message.blocks):
+        entry["content"] = _marked(message.text, message.blocks, dialect)
     if calls:
         entry |= {"content": entry["content"] or dialect.empty_content, "tool_calls": calls}
     if dialect.reasoning_field:
         # Unsigned reasoning is good for any model of the route that made it.
         ours = (message.model or model).partition("/")[0] == model.partition("/")[0]
-        if (thought := (ours and message.reasoning) or dialect.reasoning_filler) is not None:
+        written = message.reasoning
+        if message.native:
+            written = "".join([block.text for block in _unsigned_reasoning(message)])
+        if (thought := (ours and written) or dialect.reasoning_filler) is not None:
             entry[dialect.reasoning_field] = thought
     for block in message.blocks:
         if type(block) is Reasoning and (details := own_state(block.state, PROTOCOL, is_maker)):
             entry["reasoning_details"] = details
+        elif type(block) is Opaque and block.essential:
+            kind = essential_fields(block, PROTOCOL)["type"]
+            raise LLMError(f"An assistant's message cannot hold {kind}.", code="unsupported")
     return entry
 
 
-def _part(block: Text | Image | Document) -> dict[str, Any]:
-    if isinstance(block, Text):
-        return {"type": "text", "text": block.text}
-    if isinstance(block, Image):
-        return {"type": "image_url", "image_url": {"url": block.url}}
-    if not block.is_inline:
-        raise LLMError(
-            "Chat Completions cannot take a document by URL. Download it and use Document.load.",
-            code="unsupported",
-        )
-    return {
-        "type": "file",
-        "file": {"filename": block.name or "document.pdf", "file_data": block.url},
-    }
+def _part(block: Text | Image | Document | Opaque, dialect: ChatDialect) -> dict[str, Any]:
+    if isinstance(block, Document) and block.url and not block.is_text:
+        given_as = block.given_as if "document_url" in dialect.extensions else None
+        if "document_url" in (dialect.document_part, given_as):
+            name = {"document_name": block.name} if block.name else {}
+            extra = extra_fields(block, PROTOCOL, dialect.extensions)
+            return {"type": "document_url", "document_url": block.url, **name, **extra}
+        block = block.replace(given_as=given_as)
+    return openai_part(block, dialect.extensions)

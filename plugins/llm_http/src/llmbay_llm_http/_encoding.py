@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from llmbay import (
+    Block,
     Call,
     Document,
     Image,
@@ -19,6 +20,7 @@ from llmbay import (
     Message,
     ProviderState,
     Request,
+    Text,
     Tool,
     ToolCall,
     ToolResult,
@@ -79,9 +81,19 @@ def json_body(body: dict[str, Any], request: Request) -> bytes:
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
-    """The leading system messages as one text, and the rest."""
-    count = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
-    return "\n\n".join([message.text for message in messages[:count]]), messages[count:]
+    """The leading system messages as one text, as far as they are only text, and the rest."""
+    count = next((i for i, m in enumerate(messages) if not _is_plain_system(m)), len(messages))
+    texts = [block.text for m in messages[:count] for block in m.blocks if type(block) is Text]
+    return "\n\n".join(texts), messages[count:]
+
+
+def _is_plain_system(message: Message) -> bool:
+    return message.role == "system" and not message.name and is_plain_text(message.blocks)
+
+
+def is_plain_text(blocks: Iterable[Block]) -> bool:
+    """Whether a string says all that these blocks do."""
+    return all(type(block) is Text and block.extra is None for block in blocks)
 
 
 def own_state(state: ProviderState | None, protocol: str, is_maker: bool) -> Any:
@@ -97,11 +109,11 @@ def without_state(call: Call) -> Call | None:
     Signed or encrypted reasoning is refused by a route that has moved to another account.
     """
     request = call.request
-    if all(message.model != request.model for message in request.messages):
+    if not any(message.is_from(request.model) for message in request.messages):
         return None
     notice = f"{request.model} cannot read its earlier reasoning here, and goes on without it."
     call.host.record("reasoning_dropped", notice, model=request.model)
-    foreign = tuple([msgspec.structs.replace(message, model=None) for message in request.messages])
+    foreign = tuple([message.replace(model=None, native=False) for message in request.messages])
     return dataclasses.replace(call, request=request.replace(messages=foreign))
 
 

@@ -31,7 +31,8 @@ async def list_models(
                     path + query, {**headers, **endpoint.route.settings.extra_headers}, None
                 )
                 page = msgspec.json.decode(await exchange.read(MAX_EVENT))
-                found = {str(entry["id"]): _facts(entry) for entry in page["data"]}
+                entries = page["data"] or ()  # Ollama has null for an empty list.
+                found = {str(entry["id"]): _facts(entry) for entry in entries}
         finally:
             await exchange.close(drain=False)
         if not page.get("has_more"):

@@ -12,7 +12,7 @@ from yarl import URL
 
 from llmbay import Credential, LLMError, Secret
 
-from ._settings import HttpRouteSettings
+from ._settings import HttpRouteSettings, split_endpoint
 
 if TYPE_CHECKING:
     import httpx
@@ -45,7 +45,7 @@ def outgoing(
 
 @lru_cache(maxsize=1024)
 def _url(base_url: str, path: str) -> URL:
-    base, _, query = base_url.partition("?")
+    base, query = split_endpoint(base_url)[0], base_url.partition("?")[2]
     url = base + path + (f"{'&' if '?' in path else '?'}{query}" if query else "")
     # Left to itself, yarl would undo escapes such as %3A, which some servers need as written.
     rest = quote(url.split("/", 3)[3], safe="%/?:@!$&'()*+,;=[]")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
@@ -15,6 +16,7 @@ from llmbay import ANSWER_NEUTRAL, FieldError, Route, RouteSettings, Settings
 from ._proxies import Proxy
 
 DIRECT = "direct"
+_ENDPOINT = re.compile(r"(?<!/)/(chat/completions|responses|embeddings|(?<=/v1/)messages)$")
 
 
 class Timeouts(Settings):
@@ -75,6 +77,13 @@ class HttpRouteSettings(RouteSettings):
             except ValueError as error:
                 raise ValueError(f"{error}; or the word {DIRECT}") from None
         return SecretStr(address)
+
+
+def split_endpoint(base_url: str) -> tuple[str, str | None]:
+    """A base URL without its query, and apart from the endpoint that was pasted with it, if any."""
+    base = base_url.partition("?")[0]
+    pasted = _ENDPOINT.search(base)
+    return (base[: pasted.start()], pasted[1]) if pasted else (base, None)
 
 
 def own_route(route: Route, prefix: str, public_url: str) -> Route:

@@ -130,7 +130,8 @@ def _amended(
     refusal: LLMError,
 ) -> Answer | None:
     """The answer to another request that the server may take, if there is one."""
-    if refusal.code == "invalid_request" and post.instead and (amended := post.instead(refusal)):
+    is_amendable = refusal.code in ("invalid_request", "context_overflow")
+    if is_amendable and post.instead and (amended := post.instead(refusal)):
         return amended
     if form and write and form.change_if_refused(refusal):
         return _answer(endpoint, write(form.streams), form, write)

@@ -116,7 +116,8 @@ def _sampling(params: Params) -> dict[str, Any]:
     """Pass only the options that the caller set, so that the rest keep the model's defaults."""
     extra = params.extra_body
     chosen: dict[str, Any] = {"temperature": params.temperature, "top_p": params.top_p}
-    chosen |= {name: extra.get(name) for name in ("top_k", "min_p")}
+    top_k = params.top_k and max(params.top_k, 0)  # Servers spell "no limit" as -1 too.
+    chosen |= {"top_k": extra.get("top_k", top_k), "min_p": extra.get("min_p")}
     chosen = {name: value for name, value in chosen.items() if value is not None}
     if chosen:
         chosen = {"do_sample": False} if params.temperature == 0 else chosen | {"do_sample": True}

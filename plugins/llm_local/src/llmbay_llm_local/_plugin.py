@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
 
-from llmbay import Call, Embeddings, Event, LLMError, ModelFacts, Route, Section, Text, hookimpl
+from llmbay import (
+    Call,
+    Document,
+    Embeddings,
+    Event,
+    Image,
+    LLMError,
+    ModelFacts,
+    Opaque,
+    Route,
+    Section,
+    hookimpl,
+)
 
 from ._settings import LocalSettings
 from ._worker import Worker
@@ -30,7 +42,7 @@ class Local:
             documents=False,
             json_schema=False,
             efforts=("none",),
-            refuses=("prefill",),
+            refuses=("prefill", "frequency_penalty", "presence_penalty", "speaker_names"),
             max_tokens=_MAX_TOKENS,
         )
         further = [Route(name, own, known, every_model) for name, own in settings.routes.items()]
@@ -80,8 +92,10 @@ def _unsupported_parts(call: Call) -> Iterator[str]:
     request = call.request
     if request.tools or any(message.role == "tool" for message in request.messages):
         yield "tools"
-    asked = (block for m in request.messages if m.role == "user" for block in m.blocks)
-    if not all(isinstance(block, Text) for block in asked):
+    blocks = [block for message in request.messages for block in message.blocks]
+    if any(isinstance(block, (Image, Document)) for block in blocks):
         yield "images or documents"
+    if any(isinstance(block, Opaque) and block.essential for block in blocks):
+        yield "a vendor's own blocks"
     if request.output and call.facts.json_schema:
         yield "`schema: true`"

@@ -11,13 +11,14 @@ _COMMON: dict[str, Any] = {
     "context_window": 1_050_000,
     "max_input": 922_000,
     "max_output": 128_000,
+    "reserves_max_tokens": True,
     "tools": True,
     "images": True,
     "documents": True,
     "json_schema": True,
     "efforts": ("none", *_EFFORTS),
     "default_effort": "medium",
-    "refuses_while_reasoning": ("temperature", "top_p"),
+    "refuses_while_reasoning": ("temperature", "top_p", "frequency_penalty", "presence_penalty"),
 }
 _ALWAYS_REASONS = {"efforts": _EFFORTS}
 _GPT_5_5 = {"efforts": ("none", *_EFFORTS[:-1])}
@@ -46,6 +47,7 @@ ON_RESPONSES = {
 
 def _on_chat(name: str, facts: ModelFacts) -> ModelFacts:
     changes: dict[str, Any] = {"efforts": tuple(e for e in facts.efforts or () if e != "max")}
+    changes["refuses"] = (*facts.refuses, "top_k")
     if name != "gpt-5.5":
         changes["refuses_while_reasoning"] = (*facts.refuses_while_reasoning, "tools")
     return facts.model_copy(update=changes)

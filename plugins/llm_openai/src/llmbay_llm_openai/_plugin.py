@@ -23,6 +23,7 @@ from llmbay_llm_http import (
     HttpRouteSettings,
     list_models,
     own_route,
+    split_endpoint,
     stream_chat,
     with_urls,
 )
@@ -32,10 +33,16 @@ from ._embeddings import embed
 from ._presets import PRESETS
 from ._responses_request import stream_responses
 
+_PUBLIC_URL = "https://api.openai.com/v1"
 _PLAIN_DIALECT = ChatDialect.model_construct()
-_OPENAI_DIALECT = ChatDialect.model_construct(max_tokens_field="max_completion_tokens")
+_OPENAI_DIALECT = ChatDialect.model_construct(
+    max_tokens_field="max_completion_tokens", extensions=("prompt_cache_breakpoint",)
+)
 _ANY_ON_CHAT = ModelFacts.model_construct()
-_ANY_ON_RESPONSES = ModelFacts.model_construct(refuses=("stop", "seed"), max_batch=2048)
+_ANY_ON_RESPONSES = ModelFacts.model_construct(
+    refuses=("stop", "seed", "top_k", "frequency_penalty", "presence_penalty", "speaker_names"),
+    max_batch=2048,
+)
 
 
 class OpenAIRoute(HttpRouteSettings):
@@ -49,6 +56,16 @@ class OpenAIRoute(HttpRouteSettings):
         if name is None or name.lower() not in PRESETS:
             raise ValueError(f"expected one of {', '.join(PRESETS)}")
         return name.lower()
+
+    @property
+    def speaks_responses(self) -> bool:
+        if self.api:
+            return self.api == "responses"
+        base, endpoint = split_endpoint(self.base_url or "")
+        if endpoint:
+            return endpoint == "responses"
+        # Azure serves only Chat Completions under the path of one deployment.
+        return self.preset == "azure" and "/deployments/" not in base
 
 
 class OpenAISettings(OpenAIRoute):
@@ -66,17 +83,18 @@ class OpenAI:
         if settings.preset:
             return with_urls(_route("openai", settings), further)
         dialect = _OPENAI_DIALECT.updated(settings.dialect)
-        filled = settings.model_copy(
-            update={"api": settings.api or "responses", "dialect": dialect}
-        )
+        placed = own_route(Route("openai", settings), "OPENAI", _PUBLIC_URL)
+        pasted_chat = split_endpoint(placed.base_url or "")[1] == "chat/completions"
+        api = settings.api or ("chat" if pasted_chat else "responses")
+        filled = settings.model_copy(update={"api": api, "dialect": dialect})
         own = _route("openai", filled, _models.SUGGESTED)
-        return with_urls(own_route(own, "OPENAI", "https://api.openai.com/v1"), further)
+        return with_urls(own_route(own, "OPENAI", _PUBLIC_URL), further)
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncIterator[Event]:
         settings = call.route.settings
         assert isinstance(settings, OpenAIRoute)
-        if settings.api == "responses":
+        if settings.speaks_responses:
             return stream_responses(call)
         # OpenAI's own models refuse `max_tokens`, through whichever gateway they are reached.
         usual = _OPENAI_DIALECT if call.request.model_id in call.route.models else _PLAIN_DIALECT
@@ -94,7 +112,7 @@ class OpenAI:
 
 
 def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) -> Route:
-    responses = given.api == "responses"
+    responses = given.speaks_responses
     models = _models.ON_RESPONSES if responses else _models.ON_CHAT
     every_model = _ANY_ON_RESPONSES if responses else _ANY_ON_CHAT
     if given.preset is None:
@@ -105,5 +123,8 @@ def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) ->
     defaults = OpenAIRoute.model_validate(preset)
     dialect = (defaults.dialect or _PLAIN_DIALECT).updated(given.dialect)
     settings = defaults.updated(given).model_copy(update={"dialect": dialect})
-    every_model = every_model if responses else limits_on_chat
+    if not responses:
+        every_model = limits_on_chat
+    elif limits_on_chat.reserves_max_tokens:
+        every_model = every_model.model_copy(update={"reserves_max_tokens": True})
     return Route(name, settings, models, every_model, key_optional, default_url=defaults.base_url)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-_NO_DOCUMENTS = {"documents": False}
+_NO_DOCUMENTS: dict[str, Any] = {"documents": False}
+_NO_TOP_K: dict[str, Any] = {"refuses": ["top_k"]}
+_STRICT: dict[str, Any] = {"extensions": []}  # The server refuses fields that it does not know.
 
 # `key_optional` and `every_model` describe the route; all else could be written under it.
 PRESETS: dict[str, dict[str, Any]] = {
     "azure": {
         "api_key_env": "AZURE_OPENAI_API_KEY",
         "auth_header": "api-key",
-        "dialect": {"max_tokens_field": "max_completion_tokens"},
-        "every_model": _NO_DOCUMENTS,
+        "dialect": {
+            "max_tokens_field": "max_completion_tokens",
+            "extensions": ["prompt_cache_breakpoint"],
+        },
+        "every_model": _NO_DOCUMENTS | _NO_TOP_K | {"reserves_max_tokens": True},
     },
     "dashscope": {
         "base_url": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
@@ -23,24 +28,33 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gemini": {
         "base_url": "https://generativelanguage.googleapis.com/v1beta/openai",
         "api_key_env": "GEMINI_API_KEY",
-        "dialect": {"signature_filler": "skip_thought_signature_validator"},
+        "dialect": _STRICT | {"signature_filler": "skip_thought_signature_validator"},
+        "every_model": _NO_DOCUMENTS | _NO_TOP_K,
     },
     "groq": {
         "base_url": "https://api.groq.com/openai/v1",
         "api_key_env": "GROQ_API_KEY",
-        "dialect": {"max_tokens_field": "max_completion_tokens", "stream_options": False},
+        "dialect": _STRICT | {"max_tokens_field": "max_completion_tokens", "stream_options": False},
+        "every_model": _NO_DOCUMENTS | _NO_TOP_K,
     },
     "llama.cpp": {
         "base_url": "http://localhost:8080/v1",
         "api_key_env": "LLAMA_API_KEY",
         "key_optional": True,
         "dialect": {"reasoning_field": "reasoning_content"},
+        "every_model": _NO_DOCUMENTS,
     },
     "mistral": {
         "base_url": "https://api.mistral.ai/v1",
         "api_key_env": "MISTRAL_API_KEY",
-        "dialect": {"seed_field": "random_seed", "stream_options": False, "short_call_ids": True},
-        "every_model": {"max_batch_tokens": 16_384},
+        "dialect": {
+            "seed_field": "random_seed",
+            "stream_options": False,
+            "short_call_ids": True,
+            "document_part": "document_url",
+            **_STRICT,
+        },
+        "every_model": {"refuses": ["top_k", "user"], "max_batch_tokens": 16_384},
     },
     "ollama": {
         "base_url": "http://localhost:11434/v1",
@@ -48,7 +62,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "key_optional": True,
         "dialect": {"reasoning_field": "reasoning"},
         "every_model": {
-            "refuses": ["tool_choice", "strict_tools", "image_urls"],
+            "documents": False,
+            "refuses": ["tool_choice", "strict_tools", "image_urls", "top_k"],
             "cuts_prompts": True,
         },
     },

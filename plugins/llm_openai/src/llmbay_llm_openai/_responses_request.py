@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import AsyncGenerator
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from msgspec import Raw
@@ -17,19 +17,25 @@ from llmbay import (
     Image,
     LLMError,
     Message,
+    Opaque,
     Reasoning,
     Text,
     Tool,
     ToolCall,
     ToolResult,
+    essential_fields,
+    extra_fields,
     sent_name,
 )
 from llmbay_llm_http import (
     Post,
+    adopt,
     ask,
     call_id,
     encoded,
     function_fields,
+    is_adopted,
+    is_plain_text,
     json_body,
     object_arguments,
     own_state,
@@ -42,6 +48,10 @@ from llmbay_llm_http import (
 
 from ._responses_stream import PROTOCOL, ResponsesDecoder
 
+_CACHE_MARKS = ("prompt_cache_breakpoint",)
+_NO_ENCRYPTION = re.compile(r"(?i)encrypted content is not supported")
+_UNREADABLE = re.compile(r"(?i)encrypted.content|items are not persisted|item with id .rs_")
+
 
 def stream_responses(call: Call) -> AsyncGenerator[Event, None]:
     return ask(call, lambda streams: _post(call, streams))
@@ -49,12 +59,18 @@ def stream_responses(call: Call) -> AsyncGenerator[Event, None]:
 
 def _post(call: Call, streams: bool) -> Post:
     def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
-        unreadable = re.search(r"(?i)encrypted.content", str(refusal))
-        amended = without_state(call) if unreadable else None
+        if asks_for_reasoning and _NO_ENCRYPTION.search(str(refusal)):
+            notice = f"{request.model} has no encrypted reasoning, and is no longer asked for it."
+            adopt(call, "include", False, notice)
+            return stream_responses(call)
+        amended = without_state(call) if _UNREADABLE.search(str(refusal)) else None
         return stream_responses(amended) if amended else None
 
     request = call.request
     body = {"model": request.model_id, "stream": streams, "store": False} | _parameters(call)
+    asks_for_reasoning = call.facts.efforts != () and is_adopted(call, "include") is not False
+    if asks_for_reasoning:
+        body["include"] = ["reasoning.encrypted_content", *body.get("include", ())]
     if request.tools:
         body["tools"] = encoded(request.tools, PROTOCOL, _tool)
     # A message and not `instructions`, which the newest models never cache.
@@ -69,16 +85,18 @@ def _post(call: Call, streams: bool) -> Post:
 def _parameters(call: Call) -> dict[str, Any]:
     request, params, facts = call.request, call.request.params, call.facts
     fields: dict[str, Any] = {
-        "include": None if facts.efforts == () else ["reasoning.encrypted_content"],
         "max_output_tokens": params.max_tokens,
         "temperature": params.temperature,
         "top_p": params.top_p,
         "stop": params.stop or None,
         "seed": params.seed,
+        "top_k": params.top_k,
+        "frequency_penalty": params.frequency_penalty,
+        "presence_penalty": params.presence_penalty,
+        "user": params.user,
+        # A summary is not asked for, since it is refused to organisations that are not verified.
+        "reasoning": {"effort": params.reasoning_effort} if params.reasoning_effort else None,
     }
-    reasoning = {"effort": params.reasoning_effort} if params.reasoning_effort else {}
-    reasons = (params.reasoning_effort or facts.default_effort or "none") != "none"
-    fields["reasoning"] = (reasoning | {"summary": "auto"} if reasons else reasoning) or None
     if request.tools:
         choice: Any = params.tool_choice
         if choice not in (None, "auto", "none", "required"):
@@ -97,15 +115,24 @@ def _tool(tool: Tool) -> Raw:
 
 def _items(message: Message, model: str) -> list[Any]:
     blocks: Any = message.blocks
+    extra_fields(message, PROTOCOL)  # This protocol has none, so it only refuses another's.
     if message.role == "assistant":
-        items = _assistant_items(message, message.model == model)
+        items = _assistant_items(message, message.is_from(model))
     elif message.role == "tool":
         items = [_result(result) for result in blocks]
+    elif len(blocks) <= 1 and is_plain_text(blocks):
+        items = [{"role": message.role, "content": message.text}]
     else:
-        plain = len(blocks) == 1 and type(blocks[0]) is Text
-        content = blocks[0].text if plain else [_part(block) for block in blocks] or ""
-        items = [{"role": message.role, "content": content}]
+        items = []
+        for are_parts, group in groupby(map(_part, blocks), _is_part):
+            run = list(group)
+            items += [{"role": message.role, "content": run}] if are_parts else run
     return ready_to_send(items, message)
+
+
+def _is_part(fields: dict[str, Any]) -> bool:
+    """A user's opaque block may be an item of its own, such as the answer to an approval."""
+    return bool(fields["type"].startswith("input_"))
 
 
 def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
@@ -114,17 +141,21 @@ def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
     with_ids = False  # an item's id ties it to its reasoning, and is refused without it
     for block in message.blocks:
         state = own_state(getattr(block, "state", None), PROTOCOL, is_maker) or {}
+        if not with_ids and isinstance(block, (ToolCall, Text)):
+            state.pop("id", None)
         if isinstance(block, ToolCall):
             item = {"type": "function_call", "call_id": call_id(block.id)}
             item |= {"name": sent_name(block.name), "arguments": object_arguments(block)}
-            (items if is_maker else calls).append(item | state if with_ids else item)
-        elif isinstance(block, Text) and with_ids and "id" in state:
-            content = [{"type": "output_text", "text": block.text, "annotations": []}]
+            (items if is_maker else calls).append(item | state)
+        elif isinstance(block, Text) and state.keys() & {"id", "annotations"}:
+            annotations = state.pop("annotations", [])
+            content = [{"type": "output_text", "text": block.text, "annotations": annotations}]
             shape = {"type": "message", "role": "assistant", "status": "completed"}
             items.append({**shape, "content": content, **state})
         elif isinstance(block, Text):
-            state.pop("id", None)
             items.append({"type": "message", "role": "assistant", "content": block.text} | state)
+        elif isinstance(block, Opaque) and block.essential:
+            items.append(essential_fields(block, PROTOCOL))
         elif state:
             with_ids |= isinstance(block, Reasoning)
             items.append(state)
@@ -135,17 +166,26 @@ def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
 
 def _result(result: ToolResult) -> dict[str, Any]:
     output: Any = result_text(result)
-    if any(type(block) is not Text for block in result.content):
+    extra_fields(result, PROTOCOL)  # This protocol has none, so it only refuses another's.
+    if not is_plain_text(result.content):
         flag = [Text("Error:")] if result.is_error else []
         output = [_part(block) for block in (*flag, *result.content)]
     return {"type": "function_call_output", "call_id": call_id(result.call_id), "output": output}
 
 
-def _part(block: Text | Image | Document) -> dict[str, Any]:
+def _part(block: Text | Image | Document | Opaque) -> dict[str, Any]:
+    if isinstance(block, Opaque):
+        return essential_fields(block, PROTOCOL)
+    extra = extra_fields(block, PROTOCOL, _CACHE_MARKS)
     if isinstance(block, Text):
-        return {"type": "input_text", "text": block.text}
+        return {"type": "input_text", "text": block.text, **extra}
     if isinstance(block, Image):
-        return {"type": "input_image", "image_url": block.url, "detail": "auto"}
-    if not block.is_inline:
-        return {"type": "input_file", "file_url": block.url}
-    return {"type": "input_file", "filename": block.name or "document.pdf", "file_data": block.url}
+        source = {"file_id": block.file_id} if block.file_id else {"image_url": block.url_to_send}
+        return {"type": "input_image", **source, "detail": block.detail or "auto", **extra}
+    if block.is_text:
+        return {"type": "input_text", "text": block.as_prompt(), **extra}
+    if block.is_inline:
+        source = {"filename": block.name or "document.pdf", "file_data": block.url}
+    else:
+        source = {"file_id": block.file_id} if block.file_id else {"file_url": block.url}
+    return {"type": "input_file", **source, **extra}

@@ -36,6 +36,9 @@ _PARAMS = {
     "max_tokens": "max_tokens",
     "temperature": "temperature",
     "top_p": "top_p",
+    "top_k": "top_k",
+    "frequency_penalty": "frequency_penalty",
+    "presence_penalty": "presence_penalty",
     "seed": "seed",
     "stop": "stop_sequences",
     "reasoning_effort": "reasoning.level",
@@ -122,6 +125,8 @@ def _part(block: Block) -> Attributes | None:
             return {"type": "tool_call_response", "id": block.call_id, "response": block.text}
         case Image() | Document():
             modality = "image" if isinstance(block, Image) else "document"
+            if block.file_id:
+                return {"type": "file", "modality": modality, "file_id": block.file_id}
             if block.is_inline:
                 return {"type": modality, "mime_type": block.split()[0]}
             # A signed URL has its secret in the query.

@@ -13,6 +13,7 @@ import msgspec
 from llmbay import (
     BaseRequest,
     Block,
+    Document,
     Message,
     Opaque,
     Reasoning,
@@ -103,6 +104,8 @@ class Counter(ABC):
                 return self.per_call + self.text(block.name) + self.text(block.raw)
             case ToolResult():
                 return self.per_result + sum(map(self.block, block.content))
+            case Document() if block.is_text:
+                return self.text(block.as_prompt())
         return media_tokens(block)
 
     def tools(self, tools: Iterable[Tool]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from llmbay import Document, Image, Message, Text, ToolResult
+from llmbay import Document, Image, Message, Opaque, Text, ToolResult
 
 from .._counting.counter import Counter
 
@@ -49,13 +49,16 @@ def shorten(message: Message, limit: int, counter: Counter) -> Message:
         ]
         shortened = Message("tool", tuple(kept))
     else:
-        shortened = Message(message.role, (Text(shorten_text(message.text, room, counter)),))
+        text = Text(shorten_text(message.text, room, counter))
+        shortened = Message(message.role, (text,), name=message.name)
     message.memo[key] = limit, shortened
     return shortened
 
 
 def _shorten_result(result: ToolResult, limit: int, counter: Counter) -> ToolResult:
-    rest: list[Text | Image | Document] = [b for b in result.content if not isinstance(b, Text)]
+    rest: list[Text | Image | Document | Opaque] = [
+        b for b in result.content if not isinstance(b, Text)
+    ]
     if rest and sum(map(counter.block, rest)) > limit - markers_size(counter):
         rest = [Text(_ATTACHMENTS_CUT.format(len(rest)))]
     room = limit - counter.per_result - sum(map(counter.block, rest))
