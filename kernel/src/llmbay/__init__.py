@@ -3,7 +3,7 @@
 from ._blocking.iterator import BlockingIterator
 from ._blocking.jobs import on_callers_thread
 from ._blocking.threads import start_thread
-from ._chat.blocks import Block, Document, Image, Opaque, Reasoning, Text, ToolResult
+from ._chat.blocks import Block, Citation, Document, Image, Opaque, Reasoning, Text, ToolResult
 from ._chat.convert import Input, to_messages, to_openai
 from ._chat.events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
 from ._chat.forms.export import essential_fields, openai_part
@@ -11,7 +11,7 @@ from ._chat.forms.fields import extra_fields
 from ._chat.history import paired
 from ._chat.messages import Message, dump_messages, load_messages
 from ._chat.needs import lacking
-from ._chat.reply import FinishReason, Reply
+from ._chat.reply import FinishReason, Reply, TokenLogprob
 from ._chat.request import Options, Request
 from ._chat.tidying import Verbatim
 from ._client import AsyncKernel, Kernel
@@ -52,6 +52,7 @@ __all__ = [
     "BlockEnd",
     "BlockingIterator",
     "Call",
+    "Citation",
     "Credential",
     "Delta",
     "Document",
@@ -108,6 +109,7 @@ __all__ = [
     "Stream",
     "Text",
     "TextDelta",
+    "TokenLogprob",
     "Tool",
     "ToolCall",
     "ToolCallDelta",

@@ -16,7 +16,7 @@ from .._core.operations import Assembler
 from .._core.results import Event, Spent, Usage
 from .._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
 from .._tools.tool import own_name
-from .blocks import Block, Opaque, Reasoning, Text
+from .blocks import Block, Citation, Opaque, Reasoning, Text
 from .estimate import estimated_spending
 from .events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
 from .messages import Message
@@ -29,12 +29,13 @@ MAX_BLOCKS = 10_000
 
 
 class _Draft:
-    __slots__ = ("held", "id", "kind", "name", "state", "text")
+    __slots__ = ("citations", "held", "id", "kind", "name", "state", "text")
 
     def __init__(self, kind: str) -> None:
         self.kind, self.text = kind, io.StringIO()
         self.id = self.name = self.held = ""
         self.state: ProviderState | None = None
+        self.citations: tuple[Citation, ...] = ()
 
     def mend(self, text: str) -> str:
         """Half of a surrogate pair waits here for the next delta to bring the other."""
@@ -78,6 +79,7 @@ class ReplyAssembler(Assembler):
         elif type(event) is BlockEnd:
             draft = self._open.get(event.kind) or self._begin(event.kind, event.kind)
             del self._open[event.kind]
+            draft.citations = event.citations
             self._attach(draft, event.state)
             return None
         elif type(event) is Finish:
@@ -126,7 +128,7 @@ class ReplyAssembler(Assembler):
         reason = self._reason(finish)
         blocks = tuple(self._blocks(whole=reason in ("stop", "tool_calls")))
         message = Message("assistant", blocks, request.model)
-        if reason == "stop" and not message.text:
+        if reason == "stop" and not (message.text or finish.may_be_empty):
             raise LLMError("The model finished without an answer.", code="empty_response")
         reply = Reply(
             message,
@@ -137,6 +139,8 @@ class ReplyAssembler(Assembler):
             served_model=finish.served_model,
             raw_finish_reason=finish.raw_reason,
             request_id=finish.request_id,
+            logprobs=finish.logprobs,
+            details=finish.details,
         )
         return reply.with_output(request.output)
 
@@ -165,6 +169,8 @@ class ReplyAssembler(Assembler):
                 blocks.append(self._checked(call, whole))
             elif draft.kind == "opaque" and draft.state:
                 blocks.append(Opaque(draft.state))
+            elif draft.citations:
+                blocks.append(Text(text, draft.state, draft.citations))
             elif text or draft.state:
                 blocks.append((Text if draft.kind == "text" else Reasoning)(text, draft.state))
         return blocks

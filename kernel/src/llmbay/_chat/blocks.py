@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from .._core.errors import LLMError
@@ -28,8 +29,24 @@ class _Written(BaseBlock, frozen=True):
         force_setattr(self, "text", valid_unicode(self.text))
 
 
+class Citation(Struct, frozen=True, omit_defaults=True):
+    """A source that the model names. What its vendor does not give is None."""
+
+    url: str | None = None
+    title: str | None = None
+    cited_text: str | None = None
+    """The words of the source, and not those of the answer."""
+    details: dict[str, Any] = {}
+    """The vendor's other fields, such as a file's id or a place in the text."""
+
+    def __hash__(self) -> int:
+        return hash((self.url, self.title, self.cited_text))
+
+
 class Text(_Written, frozen=True, tag="text"):
     """Words of a prompt, an answer or a tool's result."""
+
+    citations: tuple[Citation, ...] = ()
 
 
 class Reasoning(_Written, frozen=True, tag="reasoning"):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
+
+import msgspec
 
 from .._core.results import Delta, Event, Usage
 from .._tools.calls import ProviderState
-from .reply import FinishReason
+from .blocks import Citation
+from .reply import FinishReason, TokenLogprob
 
 
 class TextDelta(Delta, frozen=True, gc=False):
@@ -33,6 +36,8 @@ class BlockEnd(Event, frozen=True):
 
     kind: Literal["text", "reasoning", "opaque"]
     state: ProviderState | None = None
+    citations: tuple[Citation, ...] = ()
+    """The sources of a text block."""
 
 
 class PromptCounted(Event, frozen=True):
@@ -49,3 +54,8 @@ class Finish(Event, frozen=True):
     raw_reason: str | None = None
     served_model: str | None = None
     request_id: str | None = None
+    logprobs: tuple[TokenLogprob, ...] | None = None
+    details: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The vendor's other fields, as JSON values."""
+    may_be_empty: bool = False
+    """If there is no text, the model had nothing to add, and asking again would not help."""

@@ -11,9 +11,17 @@ from .._core.results import Result
 from .._tools.calls import ToolCall
 from .._tools.output import Output
 from .._tools.problems import Mismatch
+from .blocks import Citation, Text
 from .messages import Message
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "refusal"]
+
+
+class TokenLogprob(msgspec.Struct, frozen=True, omit_defaults=True):
+    token: str
+    logprob: float
+    top: tuple[TokenLogprob, ...] = ()
+    """The likeliest tokens for this place."""
 
 
 class Reply(Result, frozen=True):
@@ -24,6 +32,10 @@ class Reply(Result, frozen=True):
     params: dict[str, Any] = msgspec.field(default_factory=dict)
     """The parameters that were really sent, defaults included and headers left out."""
     raw_finish_reason: str | None = None
+    logprobs: tuple[TokenLogprob, ...] | None = None
+    """One for each token of the text, if `logprobs=` asked for them and the server gave them."""
+    details: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The vendor's other fields, under its own names."""
 
     @property
     def whole(self) -> bool:
@@ -41,6 +53,11 @@ class Reply(Result, frozen=True):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return self.message.tool_calls
+
+    @property
+    def citations(self) -> list[Citation]:
+        texts = (block for block in self.message.blocks if isinstance(block, Text))
+        return [citation for text in texts for citation in text.citations]
 
     def with_output(self, wanted: Output | None) -> Reply:
         """The reply with `output` checked and set. An error that this raises carries the reply."""

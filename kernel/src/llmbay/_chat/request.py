@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     user: str | None
     stop: str | Sequence[str] | None
     seed: int | None
+    logprobs: int | None
     reasoning_effort: str | None
     tool_choice: str | Mapping[str, Any] | None
     parallel_tool_calls: bool | None

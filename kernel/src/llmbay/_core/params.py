@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, field_validator
 
 from .settings import FieldError, Settings
 
@@ -18,6 +18,11 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _from_switch(value: Any) -> Any:
+    return 0 if value is True else None if value is False else value
+
+
+_Alternatives = Annotated[NonNegativeInt | None, BeforeValidator(_from_switch, int | bool | None)]
 _Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Effort = Annotated[_Level, BeforeValidator(_off_is_none, _Level | Literal["off", False])]
 
@@ -40,6 +45,8 @@ class Params(Settings):
     """Your id for the end user, by which a vendor tells abuse by one from abuse by you."""
     stop: Annotated[tuple[str, ...], BeforeValidator(_one_or_many, str | list[str])] | None = None
     seed: int | None = None
+    logprobs: _Alternatives = None
+    """Ask for each token's log probability, with this many alternatives."""
     reasoning_effort: Effort | None = None
     tool_choice: str | None = None
     """`auto`, `none`, `required` or the name of a tool."""

@@ -25,6 +25,7 @@ Feature = Literal[
     "user",
     "stop",
     "seed",
+    "logprobs",
     "tool_choice",
     "forced_tool_choice",
     "parallel_tool_calls",

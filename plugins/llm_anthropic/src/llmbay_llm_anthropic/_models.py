@@ -79,5 +79,12 @@ MODELS = {
 }
 EVERY_MODEL = ModelFacts.model_construct(
     max_tokens=_SAFE_MAX_TOKENS,
-    refuses=("seed", "frequency_penalty", "presence_penalty", "speaker_names", "image_detail"),
+    refuses=(
+        "seed",
+        "logprobs",
+        "frequency_penalty",
+        "presence_penalty",
+        "speaker_names",
+        "image_detail",
+    ),
 )

@@ -6,7 +6,18 @@ import dataclasses
 import re
 from collections.abc import AsyncGenerator
 
-from llmbay import Call, Endpoint, Event, LLMError, ModelFacts, Params, Route, Section, hookimpl
+from llmbay import (
+    Call,
+    Endpoint,
+    Event,
+    Finish,
+    LLMError,
+    ModelFacts,
+    Params,
+    Route,
+    Section,
+    hookimpl,
+)
 from llmbay_llm_http import (
     Post,
     ask,
@@ -19,6 +30,7 @@ from llmbay_llm_http import (
 
 from ._history import has_lost_binding
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, Thinking
+from ._pauses import MOST_PAUSES, resumed, with_usage_of
 from ._request import VERSION, encode_request
 from ._settings import AnthropicSettings
 from ._stream import MessagesDecoder
@@ -57,7 +69,7 @@ class Anthropic:
         return await list_models(endpoint, _path(endpoint, "/models"), "after_id", headers)
 
 
-def _attempt(call: Call, unbound: bool) -> AsyncGenerator[Event, None]:
+def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event, None]:
     def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
         # The newest models refuse thinking once the history before it has been edited. The
         # protocol's way on is to ask again, and from then on, letting the server drop it.
@@ -66,16 +78,24 @@ def _attempt(call: Call, unbound: bool) -> AsyncGenerator[Event, None]:
             model = call.request.model
             message = f"The history was edited, so {model} goes on without its earlier reasoning."
             call.host.record("reasoning_dropped", message, model=model)
-            return _attempt(call, unbound=True)
+            return _attempt(call, True, pauses)
         if (edited and not unbound) or "Invalid `signature`" in str(refusal):
             amended = without_state(call)
         else:
             amended = _with_room_for_the_prompt(call, str(refusal))
-        return _attempt(amended, unbound) if amended else None
+        return _attempt(amended, unbound, pauses) if amended else None
 
     def write(streams: bool) -> Post:
         body, headers = encode_request(call, unbound, streams)
-        return Post(_path(call, "/messages"), body, MessagesDecoder(unbound), headers, instead)
+        decoder = MessagesDecoder(unbound, call.request.messages[-1].role == "tool")
+
+        def then(finish: Finish) -> AsyncGenerator[Event, None] | None:
+            if finish.raw_reason != "pause_turn" or pauses == MOST_PAUSES or decoder.has_calls:
+                return None
+            rest = _attempt(resumed(call, decoder.blocks, finish), unbound, pauses + 1)
+            return with_usage_of(finish, rest)
+
+        return Post(_path(call, "/messages"), body, decoder, headers, instead, then)
 
     return ask(
         call, write, prefers_stream=(call.request.params.max_tokens or 0) > _MOST_IN_ONE_BODY

@@ -10,17 +10,29 @@ from typing import Any
 import msgspec
 
 from llmbay import (
+    Block,
     BlockEnd,
     Finish,
     FinishReason,
     LLMError,
+    Opaque,
     PromptCounted,
+    Reasoning,
     ReasoningDelta,
+    Text,
     TextDelta,
     ToolCallDelta,
     Usage,
 )
-from llmbay_llm_http import Decoder, VendorError, parse, provider_state, usage_from
+from llmbay_llm_http import (
+    Decoder,
+    VendorError,
+    citations_from,
+    other_fields,
+    parse,
+    provider_state,
+    usage_from,
+)
 
 PROTOCOL = "anthropic"
 UNBOUND = "llmbay_unbound"
@@ -30,9 +42,11 @@ _REASONS: dict[str, FinishReason] = {
     "tool_use": "tool_calls",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
-    "pause_turn": "length",  # a server-side tool is still at work: the answer is not whole
+    "pause_turn": "length",  # if it is not carried on, the answer is not whole
     "refusal": "refusal",
 }
+# What the reply has under names of its own. The usage is added once it is complete.
+_NOT_DETAILS = frozenset(("type", "role", "content", "model", "stop_reason", "delta", "usage"))
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -40,6 +54,7 @@ class _Delta(msgspec.Struct, gc=False):
     thinking: str | None = None
     partial_json: str | None = None
     signature: str | None = None
+    citation: Any = None
     stop_reason: str | None = None
 
 
@@ -59,6 +74,7 @@ class _Block(msgspec.Struct):
     fields: dict[str, Any]
     pieces: list[str] = []
     """Of a signature, or of the input of a server-side tool."""
+    citations: list[Any] = []
     has_input: bool = False
 
 
@@ -77,14 +93,21 @@ _WHOLE = msgspec.json.Decoder(dict[str, Any])
 
 
 class MessagesDecoder(Decoder):
-    def __init__(self, unbound: bool) -> None:
+    def __init__(self, unbound: bool, follows_result: bool) -> None:
+        """After a tool's result, Claude may end its turn with nothing to add."""
         super().__init__()
+        self._follows_result = follows_result
+        self.blocks: list[Block] = []
+        """What has been said, in case the turn is paused and has to be sent back."""
+        self._said: list[str] = []
         self._mark = {UNBOUND: True} if unbound else {}
         self._open: dict[int, _Block] = {}
         self._usage: dict[str, Any] = {}
+        self._details: dict[str, Any] = {}
         self._model: str | None = None
         self._reason: str | None = None
-        self._blocks = 0
+        self._blocks_begun = 0
+        self.has_calls = False
 
     def feed(self, payload: bytes) -> bool:
         if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
@@ -99,10 +122,11 @@ class MessagesDecoder(Decoder):
             self._stop(event.index)
         elif event.type == "message_start":
             self._begin(event.message)
-            if (usage := usage_from(self._usage, _usage)) and usage.input_tokens:
-                self.events.append(PromptCounted(usage))
         elif event.type == "message_delta":
             self._note(event.delta.stop_reason if event.delta else None, event.usage)
+            self.keep(len(payload))
+            fields = parse(payload, _WHOLE)
+            self._details |= other_fields(fields | (fields.get("delta") or {}), _NOT_DETAILS)
         elif event.type == "message_stop":
             self._end()
         elif event.type == "message":
@@ -115,28 +139,31 @@ class MessagesDecoder(Decoder):
         return True
 
     def _begin(self, message: dict[str, Any], body: bytes = b"") -> None:
-        if self._blocks:
+        if self._blocks_begun:
             raise LLMError("The server began the answer a second time.", code="truncated")
-        self._model = message.get("model")
+        self._model, self._details = message.get("model"), other_fields(message, _NOT_DETAILS)
         content = message.get("content") or ()
         inputs = _inputs(content, body)
         for fields in content:
             if fields["type"] == "tool_use":
                 named = fields.get("id"), fields.get("name")
-                self.events.append(ToolCallDelta(self._blocks, next(inputs), *named))
-                self._blocks += 1
+                self.events.append(ToolCallDelta(self._blocks_begun, next(inputs), *named))
+                self._blocks_begun, self.has_calls = self._blocks_begun + 1, True
             else:
                 self._start(-1, fields)
                 self._stop(-1)
         self._note(message.get("stop_reason"), message.get("usage"))
+        if (usage := usage_from(self._usage, _usage)) and usage.input_tokens:
+            self.events.append(PromptCounted(usage))
 
     def _start(self, index: int, fields: dict[str, Any]) -> None:
         if index in self._open and self._open[index].fields == fields:  # said twice
             return
         self._stop(index)
-        block = self._open[index] = _Block(self._blocks, fields)
-        self._blocks += 1
+        block = self._open[index] = _Block(self._blocks_begun, fields)
+        self._blocks_begun += 1
         if fields["type"] == "tool_use":
+            self.has_calls = True
             self.events.append(
                 ToolCallDelta(block.number, "", fields.get("id"), fields.get("name"))
             )
@@ -145,8 +172,10 @@ class MessagesDecoder(Decoder):
 
     def _add(self, index: int, delta: _Delta) -> None:
         if delta.text:
+            self._said.append(delta.text)
             self.events.append(TextDelta(delta.text))
         elif delta.thinking:
+            self._said.append(delta.thinking)
             self.events.append(ReasoningDelta(delta.thinking))
         elif piece := delta.partial_json or delta.signature:
             block = self._open[index]
@@ -156,6 +185,9 @@ class MessagesDecoder(Decoder):
             else:
                 self.keep(len(piece))
                 block.pieces.append(piece)
+        elif delta.citation and index in self._open:
+            self.keep(len(str(delta.citation)))
+            self._open[index].citations.append(delta.citation)
 
     def _stop(self, index: int) -> None:
         if (block := self._open.pop(index, None)) is None:
@@ -165,20 +197,30 @@ class MessagesDecoder(Decoder):
             if fields.get("input") and not block.has_input:
                 self.events.append(ToolCallDelta(block.number, json.dumps(fields["input"])))
         elif kind == "text":
-            self.events.append(BlockEnd("text"))
+            citations = citations_from(fields.get("citations")) + citations_from(block.citations)
+            self._close(BlockEnd("text", citations=citations))
         elif kind == "thinking":
             # Thinking with no signature would be refused, so it keeps no state and stays behind.
             signature = joined or fields.get("signature")
             signed = {"type": kind, "signature": signature} | self._mark
-            self.events.append(
+            self._close(
                 BlockEnd("reasoning", provider_state(PROTOCOL, signed) if signature else None)
             )
         elif kind == "redacted_thinking":
-            self.events.append(BlockEnd("reasoning", provider_state(PROTOCOL, fields | self._mark)))
+            self._close(BlockEnd("reasoning", provider_state(PROTOCOL, fields | self._mark)))
         else:
             with contextlib.suppress(ValueError):  # cut by the token limit, which the reason says
                 whole = fields | {"input": json.loads(joined)} if joined else fields
-                self.events.append(BlockEnd("opaque", provider_state(PROTOCOL, whole)))
+                self._close(BlockEnd("opaque", provider_state(PROTOCOL, whole)))
+
+    def _close(self, end: BlockEnd) -> None:
+        self.events.append(end)
+        if end.kind != "opaque":
+            kind = Text if end.kind == "text" else Reasoning
+            self.blocks.append(kind("".join(self._said), end.state))
+            self._said = []
+        elif end.state:
+            self.blocks.append(Opaque(end.state))
 
     def _note(self, reason: str | None, usage: dict[str, Any] | None) -> None:
         if reason == "schema_enforcement_failed":
@@ -199,6 +241,8 @@ class MessagesDecoder(Decoder):
             usage_from(self._usage, _usage),
             self._reason,
             self._model,
+            details=self._details | other_fields({"usage": self._usage or None}, ()),
+            may_be_empty=self._follows_result and self._reason == "end_turn",
         )
 
 

@@ -15,6 +15,7 @@ from ._encoding import (
     split_system,
     without_state,
 )
+from ._extras import citations_from, cited_in, logprobs_from, other_fields
 from ._failures import VendorError
 from ._listing import list_models
 from ._schemas import (
@@ -43,13 +44,17 @@ __all__ = [
     "adopt",
     "ask",
     "call_id",
+    "citations_from",
+    "cited_in",
     "encoded",
     "function_fields",
     "is_adopted",
     "is_plain_text",
     "json_body",
     "list_models",
+    "logprobs_from",
     "object_arguments",
+    "other_fields",
     "own_route",
     "own_state",
     "parse",

@@ -121,6 +121,8 @@ def _parameters(request: Request, dialect: ChatDialect) -> dict[str, Any]:
         "user": params.user,
         "stop": params.stop or None,
         dialect.seed_field: params.seed,
+        "logprobs": None if params.logprobs is None else True,
+        "top_logprobs": params.logprobs or None,
     }
     if request.tools:
         choice: Any = params.tool_choice

@@ -16,6 +16,7 @@ from llmbay import (
     ToolCallDelta,
 )
 
+from ._chat_extras import ChatExtras
 from ._decoder import Decoder, parse, provider_state
 from ._failures import VendorError
 from ._usage import chat_usage, usage_from
@@ -54,6 +55,7 @@ class _Delta(msgspec.Struct, gc=False):
     refusal: str | None = None
     tool_calls: list[_Fragment] | None = None
     function_call: _Function | None = None
+    annotations: Any = None
     images: Any = None
     audio: dict[str, Any] | None = None
 
@@ -62,6 +64,7 @@ class _Choice(msgspec.Struct, gc=False):
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
+    logprobs: Any = None
     usage: dict[str, Any] | None = None
     error: Any = None
 
@@ -92,6 +95,8 @@ class ChatDecoder(Decoder):
         "_by_index",
         "_calls",
         "_details",
+        "_extras",
+        "_has_progressed",
         "_model",
         "_reason",
         "_reason_came_last",
@@ -109,11 +114,12 @@ class ChatDecoder(Decoder):
         self._by_id: dict[str, _Call] = {}
         self._details: list[dict[str, Any]] = []
         self._usage: dict[str, Any] = {}
+        self._extras = ChatExtras()
         self._model: str | None = None
         self._tier: Any = None
         self._reason: str | None = None
         self._refused = self._streamed = self._usage_came_last = False
-        self._reason_came_last = False
+        self._reason_came_last = self._has_progressed = False
 
     def feed(self, payload: bytes) -> bool:
         if len(payload) < 16 and payload.strip() == b"[DONE]":
@@ -134,6 +140,9 @@ class ChatDecoder(Decoder):
                 self._read(delta, choice.delta is None)
                 if self._reason_came_last and len(events) > before:
                     self._reason_came_last = False
+                if delta.annotations or choice.logprobs:
+                    self.keep(len(payload))
+                    self._extras.add(delta.annotations, choice.logprobs)
             if choice.finish_reason:
                 self._note_reason(choice.finish_reason)
             usage = usage or choice.usage
@@ -142,6 +151,10 @@ class ChatDecoder(Decoder):
             if chunk.x_groq.get("error"):
                 raise VendorError(chunk.x_groq)
         progressed = len(events) > before
+        # Parsing every delta a second time would double its cost, and they all say the same.
+        if self._reason or not (progressed and self._has_progressed):
+            self._has_progressed |= progressed
+            self.keep(self._extras.note_details(payload))
         if usage or progressed:
             running_count = bool(self._usage and chunk.choices)
             self._usage_came_last = not (progressed or running_count)
@@ -269,5 +282,13 @@ class ChatDecoder(Decoder):
             return None
         reason = self.reason(self._reason or "stop", _REASONS)
         reason = "refusal" if self._refused else reason
-        usage = usage_from(self._usage, chat_usage, self._tier)
-        return Finish(reason, usage, self._reason, self._model)
+        if citations := self._extras.take_citations():
+            self.events.append(BlockEnd("text", citations=citations))
+        return Finish(
+            reason,
+            usage_from(self._usage, chat_usage, self._tier),
+            self._reason,
+            self._model,
+            logprobs=tuple(self._extras.logprobs) or None,
+            details=self._extras.details,
+        )

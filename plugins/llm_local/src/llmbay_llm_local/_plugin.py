@@ -42,7 +42,13 @@ class Local:
             documents=False,
             json_schema=False,
             efforts=("none",),
-            refuses=("prefill", "frequency_penalty", "presence_penalty", "speaker_names"),
+            refuses=(
+                "prefill",
+                "logprobs",
+                "frequency_penalty",
+                "presence_penalty",
+                "speaker_names",
+            ),
             max_tokens=_MAX_TOKENS,
         )
         further = [Route(name, own, known, every_model) for name, own in settings.routes.items()]

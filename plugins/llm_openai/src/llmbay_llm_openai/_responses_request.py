@@ -97,6 +97,9 @@ def _parameters(call: Call) -> dict[str, Any]:
         # A summary is not asked for, since it is refused to organisations that are not verified.
         "reasoning": {"effort": params.reasoning_effort} if params.reasoning_effort else None,
     }
+    if params.logprobs is not None:
+        fields["include"] = ["message.output_text.logprobs"]
+        fields["top_logprobs"] = params.logprobs or None
     if request.tools:
         choice: Any = params.tool_choice
         if choice not in (None, "auto", "none", "required"):
@@ -141,6 +144,8 @@ def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
     with_ids = False  # an item's id ties it to its reasoning, and is refused without it
     for block in message.blocks:
         state = own_state(getattr(block, "state", None), PROTOCOL, is_maker) or {}
+        if isinstance(block, Reasoning) and "phase" in state:
+            block = Text(block.text)  # commentary goes back as the message that it was
         if not with_ids and isinstance(block, (ToolCall, Text)):
             state.pop("id", None)
         if isinstance(block, ToolCall):

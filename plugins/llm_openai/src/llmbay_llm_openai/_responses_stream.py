@@ -10,17 +10,28 @@ import msgspec
 
 from llmbay import (
     BlockEnd,
+    Citation,
     Finish,
     FinishReason,
     LLMError,
     ProviderState,
     ReasoningDelta,
     TextDelta,
+    TokenLogprob,
     ToolCallDelta,
     Usage,
     valid_unicode,
 )
-from llmbay_llm_http import Decoder, VendorError, parse, provider_state, usage_from
+from llmbay_llm_http import (
+    Decoder,
+    VendorError,
+    cited_in,
+    logprobs_from,
+    other_fields,
+    parse,
+    provider_state,
+    usage_from,
+)
 
 PROTOCOL = "responses"
 _ITEM_BY_DELTA = {
@@ -31,6 +42,10 @@ _ITEM_BY_DELTA = {
     "response.reasoning_text.delta": "reasoning",
 }
 _ANSWERS = ("message", "function_call")
+# What the reply has under names of its own, and the bulky echoes of the request.
+_NOT_DETAILS = frozenset(
+    ("output", "output_text", "model", "object", "instructions", "tools", "text")
+)
 _LOST = "Part of the answer was lost or repeated on the way."
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
@@ -60,12 +75,12 @@ class _Response(msgspec.Struct):
 
 
 class _Ending(msgspec.Struct):
-    response: _Response
+    response: dict[str, Any]
 
 
 _EVENTS = msgspec.json.Decoder(_Event)
 _ENDING = msgspec.json.Decoder(_Ending)
-_RESPONSE = msgspec.json.Decoder(_Response)
+_FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
 class _Item:
@@ -73,7 +88,7 @@ class _Item:
         self.kind, self.number, self.index, self.id = kind, number, index, item_id
         self.streamed = io.StringIO()
         self.call_id: str | None = None
-        self.done = self.has_arguments = False
+        self.done = self.has_arguments = self.is_commentary = False
 
     @property
     def awaits_arguments(self) -> bool:
@@ -88,6 +103,8 @@ class ResponsesDecoder(Decoder):
         self._by_key: dict[int | str | None, _Item] = {}
         self._sequence = 0
         self._refused = self._item_was_cut = False
+        self._logprobs: list[TokenLogprob] = []
+        self._commentary: tuple[str, BlockEnd] | None = None
         self._finish: Finish | None = None
 
     def feed(self, payload: bytes) -> bool:
@@ -118,15 +135,21 @@ class ResponsesDecoder(Decoder):
             self._close(event.item, event.output_index)
         elif event.type in _ENDINGS:
             self._end(parse(payload, _ENDING).response, event.type.removeprefix("response."))
-        elif event.output is not None and not event.type:  # one whole body
-            response = parse(payload, _RESPONSE)
-            self._end(response, response.status or "")
+        elif event.output is not None and not event.type:  # a whole body, sent as one event
+            self.feed_body(payload)
         elif event.type == "error" or (event.error and not event.type):
             raise VendorError(payload)
         elif event.type == "response.reasoning_summary_part.added":
             item = self._item("reasoning", event.output_index, event.item_id)
             self._emit(item, "\n\n" if item.streamed.tell() else "")
         return event.type.startswith("response.") and event.type != "response.in_progress"
+
+    def feed_body(self, body: bytes) -> None:
+        fields = parse(body, _FIELDS)
+        if fields.get("output") is None:
+            self.feed(body)  # an error, or the stream's last event
+        else:
+            self._end(fields, fields.get("status") or "")
 
     def _item(self, kind: str, index: int | None, item_id: str | None, new: bool = False) -> _Item:
         """Servers leave out the index, or change the id from one event to the next."""
@@ -136,6 +159,7 @@ class ResponsesDecoder(Decoder):
         return item if item and item.kind == kind else self._new(kind, index, item_id)
 
     def _new(self, kind: str, index: int | None, item_id: str | None) -> _Item:
+        self._place_commentary(before_call=kind == "function_call")
         item = _Item(kind, len(self._items), index, item_id)
         self._items.append(item)
         self._by_key |= {key: item for key in (index, item_id) if key is not None}
@@ -153,13 +177,17 @@ class ResponsesDecoder(Decoder):
             another = another_call and item.done and (index or 0) >= 0
         item = self._new(item.kind, index, item_id) if another else item
         item.call_id = call_id or item.call_id
+        if fields.get("phase") == "commentary" and not item.streamed.tell():
+            item.is_commentary = True
         return item
 
     def _emit(self, item: _Item, text: str) -> None:
         if not text:
             return
         item.streamed.write(text)
-        if item.kind == "message":
+        if item.is_commentary:
+            self.keep(len(text))
+        elif item.kind == "message":
             self.events.append(TextDelta(text))
         elif item.kind == "reasoning":
             self.events.append(ReasoningDelta(text))
@@ -180,9 +208,7 @@ class ResponsesDecoder(Decoder):
         item.done = True
         parts = fields.get("content") or []
         if item.kind == "message":
-            self._refused |= any(part.get("type") == "refusal" for part in parts)
-            self._complete(item, "".join(p.get("text") or p.get("refusal") or "" for p in parts))
-            self.events.append(BlockEnd("text", _state(fields, "id", "phase")))
+            self._close_message(item, parts, _state(fields, "id", "phase"))
         elif item.kind == "function_call":
             rest = self._unstreamed(item, fields.get("arguments") or "")
             named = fields.get("call_id"), fields.get("name")
@@ -201,6 +227,35 @@ class ResponsesDecoder(Decoder):
             self._item_was_cut |= fields.get("status") == "incomplete"
         item.streamed = io.StringIO()
 
+    def _close_message(
+        self, item: _Item, parts: list[dict[str, Any]], state: ProviderState | None
+    ) -> None:
+        self._refused |= any(part.get("type") == "refusal" for part in parts)
+        self._complete(item, "".join(p.get("text") or p.get("refusal") or "" for p in parts))
+        citations = tuple([each for part in parts for each in cited_in(part.get("annotations"))])
+        if item.is_commentary:
+            self._hold_commentary(item, state, citations)
+            return
+        self.events.append(BlockEnd("text", state, citations))
+        for part in parts:
+            self._logprobs += logprobs_from(part.get("logprobs"))
+
+    def _hold_commentary(
+        self, item: _Item, state: ProviderState | None, citations: tuple[Citation, ...]
+    ) -> None:
+        self._place_commentary(before_call=False)
+        self._commentary = item.streamed.getvalue(), BlockEnd("text", state, citations)
+
+    def _place_commentary(self, before_call: bool) -> None:
+        """Commentary is never part of a final answer, so it counts as reasoning.
+
+        Only the words that lead up to a tool call are text, as they are on every other protocol.
+        """
+        if self._commentary:
+            (text, end), self._commentary = self._commentary, None
+            as_reasoning = ReasoningDelta(text), BlockEnd("reasoning", end.state)
+            self.events += (TextDelta(text), end) if before_call else as_reasoning
+
     def _complete(self, item: _Item, whole: str) -> None:
         self._emit(item, self._unstreamed(item, whole))
 
@@ -213,19 +268,30 @@ class ResponsesDecoder(Decoder):
             raise LLMError(_LOST, code="truncated")
         return ""
 
-    def _end(self, response: _Response, status: str) -> None:
+    def _end(self, fields: dict[str, Any], status: str) -> None:
+        response = msgspec.convert(fields, _Response)
         status = response.status if response.status in ("incomplete", "failed") else status
         if response.error or status not in ("completed", "incomplete"):
             raise VendorError(response.error or {"message": f"the response is {status}"})
         self._close_the_rest(response.output or [])
+        for item in self._items:
+            if item.is_commentary and not item.done:
+                self._hold_commentary(item, None, ())
+        self._place_commentary(before_call=False)
         raw = str((response.incomplete_details or {}).get("reason") or status)
         reason: FinishReason = "refusal" if self._refused else "stop"
         if status == "incomplete" or self._item_was_cut:
             reason = "content_filter" if raw == "content_filter" else "length"
         elif any(item.awaits_arguments for item in self._items):
             raise LLMError("The server began a tool call and never finished it.", code="truncated")
-        usage = usage_from(response.usage, _usage, response.service_tier)
-        self._finish = Finish(reason, usage, raw, response.model)
+        self._finish = Finish(
+            reason,
+            usage_from(response.usage, _usage, response.service_tier),
+            raw,
+            response.model,
+            logprobs=tuple(self._logprobs) or None,
+            details=other_fields(fields, _NOT_DETAILS),
+        )
         self.ended = True
 
     def _close_the_rest(self, output: list[dict[str, Any]]) -> None:
