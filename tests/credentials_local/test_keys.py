@@ -11,45 +11,13 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
-import keyring
-import keyring.backend
 import pytest
+import yaml
 
-from llmbay import Kernel, LLMError, SettingsError
+from llmbay import Kernel, LLMError
 from llmbay_credentials_local import Keys
 
 ROUTE = "model: echo/m\necho:\n  api_key_env: DEEPSEEK_API_KEY\n  base_url: https://{}\n"
-
-
-class Vault(keyring.backend.KeyringBackend):
-    priority = 0
-
-    def __init__(self):
-        self.stored, self.askers = {}, []
-        self.unlocked = threading.Event()
-        self.unlocked.set()
-
-    def get_password(self, service, name):
-        self.askers.append(threading.current_thread())
-        self.unlocked.wait()
-        if isinstance(found := self.stored.get((service, name)), Exception):
-            raise found
-        return found
-
-    def set_password(self, service, name, password):
-        self.stored[service, name] = password
-
-    def delete_password(self, service, name):
-        del self.stored[service, name]
-
-
-@pytest.fixture
-def vault():
-    earlier, vault = keyring.get_keyring(), Vault()
-    keyring.set_keyring(vault)
-    yield vault
-    vault.unlocked.set()
-    keyring.set_keyring(earlier)
 
 
 @pytest.fixture
@@ -136,7 +104,7 @@ def test_a_dotenv_gives_keys_and_nothing_else(start, settings):
     assert os.environ == before
 
 
-def test_an_emptied_dotenv_keeps_its_key_and_says_so(echo, sent, save):
+def test_an_emptied_dotenv_keeps_its_key_for_a_moment_and_says_so(echo, sent, save):
     save(Path(".env"), "DEEPSEEK_API_KEY=k\n")
     assert sent() == "k"
     save(Path(".env"), "")
@@ -214,10 +182,11 @@ def test_the_keyring_is_asked_once_and_off_the_callers_thread(vault, sent):
 
 
 def test_a_new_key_in_the_keyring_waits_for_refused_settings(vault, kernel, sent, save, settings):
-    Keys(kernel).set("DEEPSEEK_API_KEY", "old", keyring=True)
+    vault.set_password("llmbay", "DEEPSEEK_API_KEY", "old")
     assert sent() == "old"
     save(settings, ROUTE.format("b") + "  seed: x\n")
-    Keys(kernel).set("DEEPSEEK_API_KEY", "new", keyring=True)
+    vault.set_password("llmbay", "DEEPSEEK_API_KEY", "new")
+    kernel.reload()
     assert sent() == "old"
 
 
@@ -240,7 +209,8 @@ def test_a_failing_keyring_is_named_without_its_words(vault, refusal, caplog):
 
 
 def test_set_list_and_remove(llmbay, credentials, sent, refusal, monkeypatch):
-    assert llmbay("keys", "set", "DEEPSEEK_API_KEY", stdin=" sk-hush\r\n").exit_code == 0
+    stored = llmbay("keys", "set", "DEEPSEEK_API_KEY", "--for", "https://a", stdin=" sk-hush\r\n")
+    assert stored.exit_code == 0
     assert (sent(), stat.S_IMODE(credentials.stat().st_mode)) == ("sk-hush", 0o600)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-hush-too")
     assert "shadows" in llmbay("keys", "set", "OPENAI_API_KEY", stdin="sk-hush").stderr
@@ -277,30 +247,29 @@ def test_set_refuses_without_repeating(llmbay, credentials, arguments, stdin):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_the_prompt_does_not_show_what_is_typed(credentials):
     ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "llmbay", "keys", "set", "NAME"]
+    command = [sys.executable, "-m", "llmbay", "keys", "set", "OPENAI_API_KEY"]
     ends = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     with subprocess.Popen(command, start_new_session=True, **ends), open(ours, "r+b", 0) as screen:
         shown = b""
-        for awaited, typed in ((b"Key", b"sk-hush\n"), (b"No route", b"")):
+        for awaited, typed in ((b"Key for https://api.openai.com", b"sk-hush\n"), (b"Stored", b"")):
             while awaited not in shown:
                 shown += screen.read(999)
             screen.write(typed)
     os.close(theirs)
     assert b"sk-hush" not in shown
-    assert credentials.read_text() == "NAME: sk-hush\n"
+    stored = yaml.safe_load(credentials.read_text())
+    assert stored == {"OPENAI_API_KEY": {"https://api.openai.com": "sk-hush"}}
 
 
 @pytest.mark.parametrize("in_keyring", [False, True])
 def test_binding_keeps_the_old_key_where_it_is_in_use(kernel, vault, sent, settings, in_keyring):
     keys, name = Keys(kernel), "DEEPSEEK_API_KEY"
-    keys.set(name, "old", keyring=in_keyring)
+    keys.set(name, "old", for_url=[], keyring=in_keyring)
     keys.set(name, "new", for_url="https://b/v1", keyring=in_keyring)
     assert sent() == "old"
     settings.write_text(ROUTE.format("b"))
     kernel.reload()
     assert sent() == "new"
-    with pytest.raises(SettingsError, match="--for"):
-        keys.set(name, "which?", keyring=in_keyring)
     keys.remove(name, for_url="https://a", keyring=in_keyring)
     keys.set(name, "newer", keyring=in_keyring)
     assert sent() == "newer"
@@ -311,8 +280,7 @@ def test_a_key_can_be_set_while_the_settings_are_broken(llmbay, settings, creden
     settings.write_text("retry: [")
     credentials.write_text("# ours\nA: 1  # first\n")
     assert llmbay("keys", "set", "B", stdin="no").exit_code == 0
-    binding = llmbay("keys", "set", "B", "--for", "https://a", stdin="k")
-    assert "Nothing was stored" in binding.stderr
+    assert "Nothing was stored" in llmbay("keys", "set", "OPENAI_API_KEY", stdin="k").stderr
     assert credentials.read_text() == '# ours\nA: 1  # first\nB: "no"\n'
 
 

@@ -45,7 +45,7 @@ def test_names_and_text_are_taken_as_written(read):
         "echo:\n"
         "  models: {no: {tools: no}, 1.10: {}, 1.1: {}, 010: {max_output: 010}}\n"
         "  extra_headers: {a: 1.10, b: 010, c: no, d: 2024-10-21, e: 12:30}\n"
-        "  extra_body: {a: 0.50, b: 1e-3, c: true, d: no, e: '7'}\n"
+        "  extra_body: {a: 0.50, b: 1e-3, c: true, d: 'no', e: '7'}\n"
     )
     assert list(route.models) == ["no", "1.10", "1.1", "010"]
     assert (route.models["no"].tools, route.models["010"].max_output) == (False, 10)

@@ -92,6 +92,10 @@ class Host:
         """Whether the live route of that name has another URL or key name, or is gone."""
         return self._runtime.started().keys.has_moved(route)
 
+    def refusal(self, route: Route) -> str | None:
+        """Why a live route may not be where the latest settings mean it to be, if that is so."""
+        return self._runtime.started().live.refusal(route.name)
+
     def keys_changed(self) -> None:
         """A key source says so here, which wakes whoever is in `wait_for_move`."""
         self._runtime.live.look_again()

@@ -11,7 +11,7 @@ import msgspec
 
 from .errors import PluginError, SettingsError
 from .generation import Findings, Generation, build
-from .layers import Layer, Locate
+from .layers import Layer, Locate, fields_of
 from .plugins import Plugin, fail_closed
 from .results import Record
 from .routes import Route
@@ -143,6 +143,11 @@ class Live:
             own = found.refused.get(owner.section or "") or found.failed_plugins.get(owner.plugin)
             return own or next(iter(self._unreadable.values()), None)
 
+    def written(self, name: str) -> list[Any]:
+        """What each source says of a top-level setting, also where another lies over it."""
+        with self.lock:
+            return [fields_of(layer.data).get(name) for layer in self._layers.values()]
+
     def findings(self) -> Findings:
         with self.lock:
             return Findings(
@@ -226,10 +231,11 @@ class SettingsSource(msgspec.Struct, frozen=True):
         data: Mapping[str, Any],
         locate: Locate | None = None,
         after: Mapping[str, Any] | None = None,
+        faults: Mapping[FieldPath, str] | None = None,
     ) -> Preview:
         """What a process would make of `data`, at its start or `after` other data from here."""
-        forms = [data] if after is None else [after, data]
-        layers = [Layer(self.name, self.priority, form, locate) for form in forms]
+        layers = [] if after is None else [Layer(self.name, self.priority, after)]
+        layers.append(Layer(self.name, self.priority, data, locate, faults or {}))
         generation, findings = self._live.preview(layers)
         return Preview(findings.refused, generation.routes)
 

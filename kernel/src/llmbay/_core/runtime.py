@@ -84,6 +84,9 @@ class Runtime:
     def status(self) -> Status:
         generation, findings = self.generation, self.live.findings()
         findings.warnings += [fault for _, fault in [*self.keys.stranded.values()]]
+        models = [model for model in self.live.written("model") if model]
+        if os.environ.get(_MODEL_VARIABLE, "").strip() and any(m != models[0] for m in models):
+            findings.warnings.append(f"{_MODEL_VARIABLE} overrides the `model` in the settings.")
         return Status.of(generation, findings)
 
     def reload(self) -> Status:

@@ -68,7 +68,7 @@ async def _suggested_model(host: Host) -> str:
                 why = f"{route.api_key_env} is set" if wanted == "set" else "it needs no key"
                 note(f"No model is set, so using {model}: {why}.")
                 return model
-    advice = f"Name one with -m ROUTE/MODEL, or as `model` in {host.home / 'settings.yaml'}"
+    advice = "Name one with -m ROUTE/MODEL, in LLMBAY_MODEL, or as `model` in the settings"
     if keys := " or ".join(dict.fromkeys(filter(None, (r.api_key_env for r in offering)))):
         advice += f"; or export {keys}"
     raise click.ClickException(

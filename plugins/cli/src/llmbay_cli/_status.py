@@ -60,6 +60,7 @@ def _show(report: dict[str, Any]) -> None:
             ("Plugins:", ", ".join(report["plugins"]) or None),
             *(("Failed:", f"{name}: {why}") for name, why in report["failed_plugins"].items()),
             *(("Refused:", why) for why in report["refused"].values()),
+            *(("Warning:", warning) for warning in report["warnings"]),
         ]
     )
     click.echo()

@@ -1,4 +1,4 @@
-"""What credentials.yaml and .env hold. No message repeats anything that might be a key."""
+"""What the files of keys hold. No message repeats anything that might be a key."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def checked_key(typed: str) -> Secret:
 
 
 def checked_origin(url: str) -> str:
-    if origin := _to_origin(url):
+    if (origin := _to_origin(url)) and "${" not in url:
         return origin
     raise SettingsError("Expected a URL such as https://llm.example.com, with no key in it.")
 
@@ -97,17 +97,29 @@ def _bound(by_url: Mapping[str, object], at: str) -> dict[str, Secret]:
     return keys
 
 
-def parse_dotenv(text: str, path: Path) -> Entries | None:
+def parse_secret(text: str, path: Path, name: str) -> Entries | None:
+    """A file that holds one key and nothing else, as a mounted secret does."""
+    key = text.removeprefix("\ufeff").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise FileError(f"{path}: expected the key {name} alone, on one line of plain characters")
+    return {name: Secret(key)} if key else None
+
+
+def parse_dotenv(text: str, path: Path, last_good: Entries | None = None) -> Entries | None:
+    """Other programs' lines are passed over, unless a new one comes as a key goes missing."""
     from dotenv.parser import parse_stream
 
     entries: dict[str, Stored | FileError] = {}
+    unparsed: dict[str, FileError] = {}
     said_something = False
     for line in parse_stream(io.StringIO(text.removeprefix("\ufeff"))):
         written, name, value = line.original.string, line.key, (line.value or "").strip()
         said_something |= bool(name or line.error)
         number = line.original.line + written[: -len(written.lstrip())].count("\n")
-        if line.error and (meant := re.match(r"\s*(?:export\s+|set\s+|\$env:)?(\w+)", written)):
-            entries[meant[1]] = FileError(f"{path}:{number}: expected {meant[1]}=key")
+        if line.error:
+            unparsed[written.strip()] = FileError(f"{path}:{number}: expected NAME=value")
+            if meant := re.match(r"\s*(?:export\s+|set\s+|\$env:)?(\w+)", written):
+                entries[meant[1]] = FileError(f"{path}:{number}: expected {meant[1]}=key")
         elif name and "${" in value:
             entries[name] = FileError(f"{path}:{number}: ${{...}} is not expanded; write the key")
         elif name and value:
@@ -116,7 +128,14 @@ def parse_dotenv(text: str, path: Path) -> Entries | None:
             entries.pop(name, None)
     if not said_something:
         return None
-    return {name: _with_its_url(name, entries, path) for name in entries}
+    for content, fault in unparsed.items():
+        if last_good and content not in last_good and _held(last_good) - _held(entries):
+            raise fault
+    return unparsed | {name: _with_its_url(name, entries, path) for name in entries}
+
+
+def _held(entries: Entries) -> set[str]:
+    return {name for name, entry in entries.items() if not isinstance(entry, FileError)}
 
 
 def _with_its_url(name: str, entries: Entries, path: Path) -> Stored | FileError:

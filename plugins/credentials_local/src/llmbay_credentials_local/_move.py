@@ -3,6 +3,8 @@
 The key is stored first, under a name that no process has in its settings or its environment. One
 write to the settings then changes `base_url` and `api_key_env` together. So whichever file a
 process notices first, and wherever this is interrupted, each URL has only ever had one key.
+
+A key that is kept is first bound to the new origin as well, which is just as safe at every point.
 """
 
 from __future__ import annotations
@@ -11,12 +13,14 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping
+from types import EllipsisType
 
-from llmbay import AsyncKernel, Kernel, SettingsError
+from llmbay import AsyncKernel, Kernel, Route, SettingsError
 from llmbay_settings_file import Config
 
 from ._formats import Stored, checked_key, checked_origin
-from ._places import FILE_NAME, change_keys
+from ._keys import Keys
+from ._places import change_keys
 
 _KEPT_FOR = 3600  # seconds
 _MOST_KEPT = 50
@@ -25,15 +29,19 @@ _MOST_KEPT = 50
 def set_route(
     route: str,
     base_url: str,
-    key: str | None,
+    key: str | EllipsisType | None = ...,
     *,
+    keep_key: bool = False,
     provider: str | None = None,
     kernel: Kernel | AsyncKernel | None = None,
 ) -> str | None:
     """Return the name under which `key` is stored. With None, the route sends no key.
 
+    With `keep_key` in place of `key`, the route takes its present key along.
     `provider` names the section in which to create the route, if there is none of that name yet.
     """
+    if keep_key != (key is ...):
+        raise SettingsError("Give one of a key, None for no key, and keep_key=True.")
     config, origin = Config(kernel), checked_origin(base_url)
     heading = config.route(route) or (provider and (provider, "routes", route))
     if not heading:
@@ -54,6 +62,17 @@ def set_route(
                 "move the route, and then set the headers that the new endpoint needs."
             )
 
+    if isinstance(key, EllipsisType):
+        kept = _with_a_key(config, route).api_key_env or ""
+
+        def take_along(old_settings: str) -> None:
+            leave_no_headers(old_settings)
+            Keys(kernel).extend(kept, _with_a_key(config, route).base_url or base_url, base_url)
+
+        # A name that the route has from code would stay behind, unless the file gives it too.
+        naming = {} if config.destination(heading).key_name else {name_field: kept}
+        config.update({url_field: base_url, **naming}, must_go_live=True, before_saving=take_along)
+        return kept
     if key is None:
         config.update(
             {url_field: base_url, name_field: None},
@@ -70,10 +89,19 @@ def set_route(
             return {**dict.fromkeys(unused), name: {origin: secret}}
 
         leave_no_headers(old_settings)
-        change_keys(config.path.with_name(FILE_NAME), decide)
+        change_keys(Keys(kernel).path, decide)
 
     config.update({url_field: base_url, name_field: name}, must_go_live=True, before_saving=store)
     return name
+
+
+def _with_a_key(config: Config, name: str) -> Route:
+    route = config.routes().get(name)
+    if route is None and (faults := config.faults()):
+        raise SettingsError(f"Nothing was changed. Mend the settings first: {'; '.join(faults)}")
+    if route is None or not route.api_key_env:
+        raise SettingsError(f"Route {name!r} has no key to keep. Give it one, or say --no-key.")
+    return route
 
 
 def _long_replaced(names: Iterable[str], stem: str) -> list[str]:

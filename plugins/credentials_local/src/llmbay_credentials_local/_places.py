@@ -8,10 +8,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from llmbay_files import REMOVE, edit_yaml, rewrite, watched_at
+from llmbay_settings_file import file_named_by
 
 from ._formats import Stored, parse_credentials, revealed
 
 FILE_NAME = "credentials.yaml"
+VARIABLE = "LLMBAY_CREDENTIALS"
+
+
+def credentials_path(home: Path) -> Path:
+    return file_named_by(VARIABLE) or home / FILE_NAME
 
 
 def dotenv_paths(home: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import click
 
@@ -20,14 +20,18 @@ def llmbay_commands() -> list[click.Command]:
     return [keys, routes]
 
 
-def _read_key() -> str:
+def _refuse_stray_key() -> None:
     if click.get_current_context().args:
         raise click.UsageError(
             "A key on the command line ends up in the shell's history. Leave it out, and type it "
             "at the prompt or pipe it in."
         )
+
+
+def _read_key(origins: Sequence[str]) -> str:
     if sys.stdin.isatty():
-        return str(click.prompt("Key", hide_input=True, err=True))
+        prompt = f"Key for {' and '.join(origins)}" if origins else "Key"
+        return str(click.prompt(printable(prompt), hide_input=True, err=True))
     piped = sys.stdin.buffer.read(_LONGEST_KEY + 1)
     if len(piped) > _LONGEST_KEY:
         raise click.ClickException("That is over 64 KiB, which is too long for a key.")
@@ -50,12 +54,19 @@ def keys() -> None:
 @_for_url
 @_keyring
 def set_key(name: str, for_url: str | None, keyring: bool) -> None:
-    """Store the key NAME, from a hidden prompt or from stdin."""
+    """Store the key NAME, from a hidden prompt or from stdin.
+
+    It is bound to --for, or else to where the routes that name it point now.
+    """
     from llmbay_credentials_local import Keys
 
+    _refuse_stray_key()
     store = Keys()
-    notes = store.set(name, _read_key(), for_url=for_url, keyring=keyring)
-    _say(f"Stored {name} in {'the keyring' if keyring else store.path}.", notes)
+    # Asked once, so that the key goes where the prompt said even if a route moves meanwhile.
+    origins = store.origins_for(name, for_url=for_url, keyring=keyring)
+    notes = store.set(name, _read_key(origins), for_url=origins, keyring=keyring)
+    scope = f"only for {' and '.join(origins)}" if origins else "for any route that names it"
+    _say(f"Stored {name} in {'the keyring' if keyring else store.path}, {scope}.", notes)
 
 
 @keys.command()
@@ -102,16 +113,19 @@ def routes() -> None:
 @click.argument("route")
 @click.option("--base-url", required=True, metavar="URL", help="The new endpoint.")
 @click.option("--key-stdin", is_flag=True, help="Read its key from stdin, not from a prompt.")
+@click.option("--keep-key", is_flag=True, help="Take the present key to the new endpoint.")
 @click.option("--no-key", is_flag=True, help="The new endpoint takes no key.")
 @click.option("--provider", metavar="SECTION", help="Create the route, under this provider.")
-def move(route: str, base_url: str, key_stdin: bool, no_key: bool, provider: str | None) -> None:
+def move(
+    route: str, base_url: str, key_stdin: bool, keep_key: bool, no_key: bool, provider: str | None
+) -> None:
     """Move ROUTE's endpoint and key as one step, in every running program."""
     from llmbay_credentials_local import set_route
 
-    if (key_stdin and no_key) or not (key_stdin or no_key or sys.stdin.isatty()):
-        raise click.UsageError(
-            "Give either --key-stdin or --no-key. To send the present key to the new endpoint, "
-            "change only its base_url, with `llmbay config set`."
-        )
-    name = set_route(route, base_url, None if no_key else _read_key(), provider=provider)
+    _refuse_stray_key()
+    chosen = key_stdin + keep_key + no_key
+    if chosen > 1 or not (chosen or sys.stdin.isatty()):
+        raise click.UsageError("Give one of --key-stdin, --keep-key and --no-key.")
+    key = ... if keep_key else None if no_key else _read_key(())
+    name = set_route(route, base_url, key, keep_key=keep_key, provider=provider)
     _say(f"Route {route} now goes to {base_url} with {f'the key {name}' if name else 'no key'}.")

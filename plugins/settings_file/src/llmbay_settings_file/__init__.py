@@ -1,7 +1,15 @@
 """Live settings from settings.yaml, and `Config`, which changes that file safely."""
 
 from ._config import Config
+from ._places import FILE_NAME, file_named_by, require_file_named_by
 from ._plugin import SettingsFile
-from ._source import FILE_NAME
+from ._values import typed_value
 
-__all__ = ["FILE_NAME", "Config", "SettingsFile"]
+__all__ = [
+    "FILE_NAME",
+    "Config",
+    "SettingsFile",
+    "file_named_by",
+    "require_file_named_by",
+    "typed_value",
+]

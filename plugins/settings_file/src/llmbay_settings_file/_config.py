@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,10 @@ from llmbay_files import (
 from ._endpoints import Destination, bound_origins, destination, lost_urls
 from ._fields import Field, find
 from ._masking import masked
+from ._places import FILE_NAME, refuse_misnamed, settings_path
 from ._schema import json_schema
-from ._source import FILE_NAME, PRIORITY, Locate, locator
+from ._source import PRIORITY, Locate, locator
+from ._values import FieldPath, Values
 
 _Data = dict[str, Any]
 _Edits = dict[tuple[str, ...], Any]
@@ -52,12 +55,13 @@ class Config:
 
     def __init__(self, kernel: Kernel | AsyncKernel | None = None) -> None:
         self._kernel = kernel
-        self.path: Path = (kernel.host.home if kernel else default_home()) / FILE_NAME
+        self._home = kernel.host.home if kernel else default_home()
+        self.path: Path = settings_path(self._home)
 
     @cached_property
     def _host(self) -> Host:
         # One that does not read the file, because it has to start while the file is invalid.
-        self._kernel = self._kernel or AsyncKernel(home=self.path.parent, disable=["settings_file"])
+        self._kernel = self._kernel or AsyncKernel(home=self._home, disable=["settings_file"])
         return self._kernel.host
 
     @cached_property
@@ -72,21 +76,24 @@ class Config:
     def get(self, field: Field = (), default: Any = None, *, mask: bool = False) -> Any:
         """What the file says of a field, or all that it says. Defaults are not filled in.
 
-        With `mask`, `***` stands for what may be a secret.
+        `${VAR}` is left as it is written. With `mask`, `***` stands for what may be a secret.
         """
         document = self._parse(read_text(self.path))
         path = find(field, document.data, self._sections).path if field else ()
         wanted = {name: v for name, v in document.data.items() if path[:1] in ((), (name,))}
-        # What is invalid is not shown: it may be a key that was pasted in.
-        if faults := self._faults(wanted, locator(self.path, document)):
-            raise SettingsError("; ".join(faults.values()))
+        self._refuse_to_show_faults(wanted, locator(self.path, document))
         value = _at(masked(wanted) if mask else wanted, path)
         return default if value is _ABSENT else value
 
     def faults(self) -> list[str]:
         """What a kernel would refuse in the file as it is now."""
         document = self._parse(read_text(self.path))
-        return list(self._faults(document.data, locator(self.path, document)).values())
+        locate = locator(self.path, document)
+        return list(self._faults(document.data, locate, bare_words=document.bare_words).values())
+
+    def routes(self) -> Mapping[str, Route]:
+        """The routes that a kernel would make of the file as it is now, but for refused ones."""
+        return self._routes(self._parse(read_text(self.path)).data)
 
     def schema(self) -> dict[str, Any]:
         return json_schema(self._sections)
@@ -116,14 +123,15 @@ class Config:
                     # Beneath an unknown heading the kernel would only warn, and ignore the value.
                     self._check_alone(place.unknown, "")
                 edits |= dict.fromkeys(place.twins, REMOVE) | {place.path: value}
+            changed, notes[:] = self._apply(text, data, edits)
             if must_go_live:
-                faults = self._faults(edited(data, edits))
+                result = self._parse(changed)
+                faults = self._faults(result.data, bare_words=result.bare_words)
                 touched = {field_key(FILE_NAME), *(field_key(path[0]) for path in edits)}
                 if held_back := [why for name, why in faults.items() if field_key(name) in touched]:
                     raise self._refusal("; ".join(held_back))
-            changed, notes[:] = self._apply(text, data, edits)
+            before_saving(text)  # It may store the key without which this is half a move.
             self._refuse_half_a_move(data, edited(data, edits))
-            before_saving(text)
             return changed
 
         self._save(change)
@@ -167,7 +175,7 @@ class Config:
 
     def destination(self, heading: tuple[str, ...]) -> Destination:
         """Where the route under that heading goes, and what the file sends there with it."""
-        written = destination(self._parse(read_text(self.path)).data, heading)
+        written = destination(Values(self._parse(read_text(self.path)).data).data, heading)
         default = self._host.generation.routes.get(heading[-1])
         return written._replace(origin=written.origin or (default.origin if default else None))
 
@@ -200,7 +208,7 @@ class Config:
             if not (route and route.base_url and route.default_url in (None, route.base_url)):
                 continue
             edits[find((*heading, "base_url"), before, self._sections).path] = route.base_url
-            old, new = destination(before, heading), destination(after, heading)
+            old, new = (destination(Values(data).data, heading) for data in (before, after))
             if route.origin == old.origin:
                 continue
             keyed = route.at(route.base_url, new.key_name)
@@ -224,8 +232,21 @@ class Config:
                     raise self._refusal(
                         f"Route {name!r} would lose its key: {route.api_key_env} is only for "
                         f"{', '.join(origins)}. Move them as one step, with `llmbay routes set "
-                        f"{name} --base-url {route.base_url}` and a new key, or --keep-key."
+                        f"{name} --base-url URL` and a new key, or --keep-key."
                     )
+
+    def _refuse_to_show_faults(self, data: _Data, locate: Locate) -> None:
+        """What is invalid may be a key that was pasted in.
+
+        A field whose variable this shell lacks cannot be judged, so it is left out, and neither it
+        nor a heading above it is blamed.
+        """
+        unknown = {_above_lists(place) for place in Values(data).faults}
+        above = {place[:end] for place in unknown for end in range(len(place) + 1)}
+        rest = edited(data, dict.fromkeys(unknown, REMOVE))
+        faults = self._faults(rest, lambda place: None if place in above else locate(place))
+        if shown := [why for why in faults.values() if not unknown or str(self.path) in why]:
+            raise SettingsError("; ".join(shown))
 
     def _check_alone(self, path: tuple[str, ...], value: Any) -> None:
         """Alone, a field lacks its neighbours, so only a fault that is blamed on it counts."""
@@ -238,25 +259,35 @@ class Config:
         return SettingsError(f"{self.path} was not changed. {fault}")
 
     def _faults(
-        self, data: _Data, locate: Locate | None = None, after: _Data | None = None
+        self,
+        data: _Data,
+        locate: Locate | None = None,
+        after: _Data | None = None,
+        bare_words: Iterable[FieldPath] = (),
     ) -> Mapping[str, str]:
         """By section, or under the file's name if all of it would be refused."""
+        values, earlier = Values(data, bare_words), after and Values(after).data
         try:
-            return self._source.preview(data, locate, after).refused
+            return self._source.preview(values.data, locate, earlier, values.faults).refused
         except SettingsError as error:
             return {FILE_NAME: str(error)}
 
     def _routes(self, data: _Data) -> Mapping[str, Route]:
         with contextlib.suppress(SettingsError):
-            return self._source.preview(data).routes
+            return self._source.preview(Values(data).data).routes
         return {}
 
     def _parse(self, text: str) -> Document:
+        refuse_misnamed(self.path)
         return parse_yaml(text, self.path) or Document({}, {})
 
 
 def _blame(depth: int) -> Locate:
     return lambda path: FILE_NAME if len(path) >= depth else None
+
+
+def _above_lists(place: FieldPath) -> FieldPath:
+    return tuple(itertools.takewhile(lambda name: isinstance(name, str), place))
 
 
 def _at(data: Any, path: tuple[str, ...]) -> Any:

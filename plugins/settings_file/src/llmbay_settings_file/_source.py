@@ -8,7 +8,6 @@ from pathlib import Path
 from llmbay import field_key
 from llmbay_files import Document
 
-FILE_NAME = "settings.yaml"
 PRIORITY = 100
 Locate = Callable[[tuple[str | int, ...]], str | None]
 

@@ -55,12 +55,12 @@ def set_(pairs: tuple[str, ...]) -> None:
 
     A value that starts with [, { or a quote is read as YAML. An invalid one changes nothing.
     """
-    from llmbay_files import parse_value
+    from llmbay_settings_file import typed_value
 
     if len(pairs) % 2:
         raise click.UsageError("Give a value after each field, with a space between them.")
     file = _config()
-    values = map(parse_value, pairs[1::2])
+    values = map(typed_value, pairs[::2], pairs[1::2])
     _report(file, file.update(dict(zip(pairs[::2], values, strict=True))))
 
 

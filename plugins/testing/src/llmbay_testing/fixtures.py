@@ -11,7 +11,7 @@ import pytest
 
 from . import ScriptedModel, ScriptedServer
 
-_AMBIENT = re.compile(r"(?i).*_(API_KEY|BASE_URL)|LLMBAY_.*|(HTTPS?|ALL|NO)_PROXY")
+_AMBIENT = re.compile(r"(?i).*_(API_KEY(_FILE)?|BASE_URL|API_BASE)|LLMBAY_.*|(HTTPS?|ALL|NO)_PROXY")
 
 
 @pytest.fixture
