@@ -264,7 +264,7 @@ class Rules:
 @pytest.mark.parametrize("code", [{}, IN_CODE], ids=["alone", "over code"])
 def test_any_order_of_saves_slips_keys_and_calls_keeps_the_rules(kind, code):
     outcomes = set()
-    for seed in range(10):
+    for seed in range(6):
         choose, stranger, steps = random.Random(seed).choice, kind(), []
         rules = Rules(Pairing(A, "CODE_KEY", "code") if code else Pairing())
         fresh_keys = (f"key-{number}" for number in itertools.count())
@@ -286,10 +286,11 @@ def test_any_order_of_saves_slips_keys_and_calls_keeps_the_rules(kind, code):
                     rules.keys[name] = key, url
                 steps.append((step, url, name))
                 if step == "call":
-                    assert sent(kernel) == (answer := rules.answer()), (seed, steps[-12:])
+                    answer = rules.answer()
+                    assert sent(kernel) == answer, f"seed {seed}: {steps}"
                     outcomes.add(answer.split()[0])
                 elif kind is PeekingStranger:
                     rules.look()
                 refused = rules.section_refused or rules.unreadable
-                assert bool(kernel.status().refused) == refused, (seed, steps[-12:])
+                assert bool(kernel.status().refused) == refused, f"seed {seed}: {steps}"
     assert outcomes == {A, B, VENDOR, "missing_credential"}

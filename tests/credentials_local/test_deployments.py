@@ -38,12 +38,12 @@ def impatient(monkeypatch):
 
 @pytest.mark.parametrize("revoke", [Path.unlink, lambda path: path.write_text("\n")])
 def test_a_file_that_stays_blank_takes_its_keys_away_for_good(
-    impatient, file, start, echo, settings, save, revoke
+    impatient, file, start, settings, save, revoke
 ):
     kernel = start()
     assert sent(kernel) == "old"
     revoke(file)
-    echo.wait_for_refusal("will be dropped")
+    kernel.reload()
     deadline = time.monotonic() + 10
     while kernel.status().refused and time.monotonic() < deadline:  # No call prompts it.
         time.sleep(0.01)

@@ -24,9 +24,12 @@ class Written(msgspec.Struct, frozen=True):
     base_url: str | None = None
     key_names: tuple[str | None, ...] = ()
     """One if `api_key_env` is written, be it as null."""
+    url_is_borrowed: bool = False
 
 
-def written_of(routes: Sequence[Route], section: str, data: Any) -> dict[str, Written]:
+def written_of(
+    routes: Sequence[Route], section: str, data: Any, borrowed_url: Collection[FieldPath]
+) -> dict[str, Written]:
     """A route's fields are beneath its name or, where that is not found, the section's own."""
     places: dict[str, list[tuple[FieldPath, Any]]] = {route.name: [] for route in routes}
     for place, value in _entries(data, ()):
@@ -41,14 +44,16 @@ def written_of(routes: Sequence[Route], section: str, data: Any) -> dict[str, Wr
         place, value = (with_url or found)[0]
         names = (route.api_key_env,) if "apikeyenv" in fields_of(value) else ()
         url = route.base_url if with_url else None
-        written[route.name] = Written(place, bool(place or own), url, names)
+        written[route.name] = Written(place, bool(place or own), url, names, place in borrowed_url)
     return written
 
 
 def refuse_fallback(
     route: Route, before: Written, now: Written, lost_key_name: Collection[FieldPath]
 ) -> None:
-    if before.base_url not in (None, route.base_url) and not now.base_url:
+    to_default = before.base_url not in (None, route.base_url) and not now.base_url
+    to_lower_layer = now.url_is_borrowed and not before.url_is_borrowed
+    if to_default or (to_lower_layer and origin_in(before.base_url) not in (None, route.origin)):
         raise FieldError(
             now.place,
             f"route {route.name!r} has lost its base_url, and does not fall back to "

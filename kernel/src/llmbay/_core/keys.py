@@ -48,6 +48,7 @@ class Keys:
         self._held_back: set[_Slot] = set()
         self._worked_at: dict[str, float] = {}
         self._changed_at = 0.0
+        self._pairings: set[tuple[str, str | None, str | None]] = set()
 
     async def find(self, route: Route, request: BaseRequest | None) -> Credential | None:
         """Raises `RouteMoved` if the route has changed by the time that its key is found."""
@@ -80,6 +81,12 @@ class Keys:
         key_names = {route.name: route.api_key_env for route in routes}
         for name in [name for name in [*self.stranded] if not key_names.get(name)]:
             self.stranded.pop(name, None)
+        # A route that comes back must not find a key that has been replaced or revoked meanwhile.
+        pairings = {(route.name, route.base_url, route.api_key_env) for route in routes}
+        if moved := {name for name, _, _ in self._pairings - pairings}:
+            for slot in [slot for slot in [*self._pairs] if slot.route in moved]:
+                self._pairs.pop(slot, None)
+        self._pairings = pairings
         found: dict[_Slot, Credential | None] = {}
         for route in routes:
             found |= self._peek(route, route.api_key_env) if route.api_key_env else {}

@@ -29,28 +29,39 @@ class Layer(msgspec.Struct, frozen=True):
     """Fields that the source itself found wrong. Each has its section refused."""
 
 
-def merge(layers: Iterable[Layer]) -> tuple[dict[str, Any], set[FieldPath]]:
-    """The settings as one mapping, and the places of the routes that lost their key's name."""
-    merged: dict[str, Any] = {}
+class Joins(msgspec.Struct):
+    """The places of the routes that are made of several layers in a way that needs care."""
+
     lost_key_name: set[FieldPath] = set()
+    borrowed_url: set[FieldPath] = set()
+    """A layer gives the route a key name or headers, and leaves its URL to a lower one."""
+
+
+def merge(layers: Iterable[Layer]) -> tuple[dict[str, Any], Joins]:
+    merged: dict[str, Any] = {}
+    joins = Joins()
     for layer in layers:
-        merged = _merge(merged, layer.data, (), lost_key_name)
-    return merged, lost_key_name
+        merged = _merge(merged, layer.data, (), joins)
+    return merged, joins
 
 
 def _merge(
-    under: Mapping[str, Any], over: Mapping[str, Any], at: FieldPath, lost: set[FieldPath]
+    under: Mapping[str, Any], over: Mapping[str, Any], at: FieldPath, joins: Joins
 ) -> dict[str, Any]:
     old, new = (origin_in(f.get("baseurl") or f.get("url")) for f in map(fields_of, (under, over)))
+    if new:
+        joins.borrowed_url.discard(at)
+    elif old and _without_secrets(over) != over:
+        joins.borrowed_url.add(at)
     if old and new and old != new:
         if fields_of(under).get("apikeyenv"):
-            lost.add(at)
+            joins.lost_key_name.add(at)
         under = _without_secrets(under)
     scalars = {field_key(key) for key, value in over.items() if not isinstance(value, Mapping)}
     merged = {k: v for k, v in under.items() if k in over or field_key(k) not in scalars}
     for key, value in over.items():
         if isinstance(merged.get(key), Mapping) and (value is None or isinstance(value, Mapping)):
-            value = _merge(merged[key], value or {}, (*at, key), lost)
+            value = _merge(merged[key], value or {}, (*at, key), joins)
         merged[key] = value
     return merged
 

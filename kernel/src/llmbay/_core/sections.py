@@ -37,7 +37,7 @@ class Sections:
         self._misspelt: dict[str, str] = {}
         self.warnings: list[str] = []
         names = {field_key(name): name for name in ("model", *(s.name for s in sections))}
-        merged, self._lost_key_name = merge(layers)
+        merged, self._joins = merge(layers)
         for key, value in merged.items():
             name = names.get(field_key(key))
             if name in self._given:
@@ -72,8 +72,11 @@ class Sections:
         self, name: str, routes: Sequence[Route], earlier: Mapping[str, Written]
     ) -> dict[str, Written]:
         """What is written of each route that the section has had. Raises if one falls back."""
-        written = written_of(routes, name, self._given.get(name))
-        lost = [at[1:] for at in self._lost_key_name if at and field_key(at[0]) == field_key(name)]
+        lost, borrowed = (
+            [at[1:] for at in places if at and field_key(at[0]) == field_key(name)]
+            for places in (self._joins.lost_key_name, self._joins.borrowed_url)
+        )
+        written = written_of(routes, name, self._given.get(name), borrowed)
         for route in routes:
             now = written[route.name]
             refuse_fallback(route, earlier.get(route.name, Written()), now, lost)

@@ -69,9 +69,10 @@ def set_route(
             leave_no_headers(old_settings)
             Keys(kernel).extend(kept, _with_a_key(config, route).base_url or base_url, base_url)
 
-        # A name that the route has from code would stay behind, unless the file gives it too.
-        naming = {} if config.destination(heading).key_name else {name_field: kept}
-        config.update({url_field: base_url, **naming}, must_go_live=True, before_saving=take_along)
+        fields: dict[str | tuple[str, ...], str] = {url_field: base_url}
+        if not config.destination(heading).key_name:  # A name given in code would stay behind.
+            fields[name_field] = kept
+        config.update(fields, must_go_live=True, before_saving=take_along)
         return kept
     if key is None:
         config.update(
