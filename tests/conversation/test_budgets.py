@@ -103,8 +103,16 @@ def test_answers_that_broke_off_count_against_the_cap(make_kernel, model):
     chat = Conversation(make_kernel(scripted=PRICED), max_cost=0.5)
     with chat.stream("Go") as turn:
         next(turn.text())
+    assert chat.totals.usage.estimated
     with pytest.raises(SpendingCapReached):
         chat.run()
+
+
+def test_an_attempt_that_broke_off_is_in_the_totals_once(make_kernel, model):
+    kernel = make_kernel(scripted=PRICED)
+    model.answers("high" * 10, "end", cut_after=1).answers("Done.", usage=Usage(100, 100))
+    Conversation(kernel, "job", max_cost=9).run("Tide")
+    assert Conversation(kernel, "job").totals.usage == Usage(105, 110, estimated=True)
 
 
 def test_retries_of_an_answer_that_breaks_off_stop_at_the_cap(make_kernel, model):

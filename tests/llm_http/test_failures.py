@@ -180,7 +180,8 @@ def test_a_firewalls_page_does_not_blame_the_key(failure):
         ("Please try again in 1h2m3.5s.", 3723.5),
         ("Please retry after 6 seconds.", 6),
         ("Try again in 2 minutes", 120),
-        ("Try again in a while.", None),
+        ("Try again in 500 milliseconds", 0.5),
+        ("Retry after 3 more steps.", None),
     ],
 )
 def test_a_wait_may_be_named_in_words_inside_a_stream(failure, words, seconds):

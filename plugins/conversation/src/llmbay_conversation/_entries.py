@@ -90,9 +90,9 @@ class Failed(_Entry, frozen=True, tag="failure"):
     message: str
     partial: Message | None = None
     charges: tuple[Charge, ...] = ()
-    """The attempts that a server finished all the same."""
+    """The attempts that are billed all the same."""
     reserved: float = 0
-    """Under a spending cap, the estimated cost of a request that broke off."""
+    """Only in journals of 0.1.0: the estimated cost of a request that broke off, under a cap."""
 
 
 class CallWaiting(_Entry, frozen=True, tag="tool_wait"):

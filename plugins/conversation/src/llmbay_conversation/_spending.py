@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from llmbay import AsyncKernel, Message, Request, Spent, Usage
+from llmbay import AsyncKernel, Request, Spent, Usage
 from llmbay_tokens import cost, estimate
 
 from ._errors import SpendingCapReached
@@ -27,7 +27,7 @@ def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float)
             "from a model without a price. Go on without max_cost, or start a new conversation."
         )
     spent = billed + history.reserved
-    needed = _dearest(kernel, request.model, estimate(request), 0)
+    needed = _dearest(kernel, request.model, estimate(request))
     if spent + needed > cap:
         raise _stop(
             f"This conversation has spent ${spent:.4g} of its max_cost of ${cap:g}, and the next "
@@ -36,19 +36,14 @@ def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float)
     return needed
 
 
-def cost_of_writing(kernel: AsyncKernel, model: str, text: str) -> float:
-    """The estimated cost of output that broke off before its usage came."""
-    return _dearest(kernel, model, 0, estimate(Request((Message.assistant(text),), model=model)))
-
-
-def _dearest(kernel: AsyncKernel, selected: str, sent: int, written: int) -> float:
+def _dearest(kernel: AsyncKernel, selected: str, sent: int) -> float:
     generation, dearest = kernel.host.generation, 0.0
     for model in generation.behind(selected):
         route_name, _, model_id = model.partition("/")
         if (route := generation.routes.get(route_name)) is None:
             continue  # nothing can be sent to it
         window = route.facts(model_id).context_window
-        usage = Usage(min(sent, window or sent), written)
+        usage = Usage(min(sent, window or sent), 0)
         if (price := cost(kernel, Spent(model, usage))) is None:
             raise _stop(
                 f"max_cost cannot be kept, because {model} has no known price. Give the model a "

@@ -9,29 +9,29 @@ from msgspec.structs import replace
 
 from llmbay import (
     AsyncKernel,
+    AsyncStream,
+    Delta,
     Done,
     Event,
     FailedAttempt,
     LLMError,
     Message,
     Reasoning,
-    ReasoningDelta,
     Reply,
     Request,
     Restart,
+    Spent,
     Text,
-    TextDelta,
-    ToolCallDelta,
     valid_unicode,
 )
 from llmbay_llm_retry import Ledger, Retried
 from llmbay_llm_router import OnRoute
-from llmbay_tokens import SummaryStore, charges
+from llmbay_tokens import Charge, SummaryStore, charges
 
 from ._entries import Asked, Failed, Replied, RetrySpent, Routed, Summarized
 from ._events import StepFinished
 from ._journal import Journal
-from ._spending import cost_of_writing, reserve
+from ._spending import reserve
 from ._toolbox import Toolbox
 
 
@@ -73,10 +73,9 @@ class Step:
             messages=messages
         )
         self._number, self._reserved = history.step, 0.0
-        self._rejected = 0.0
-        """The estimated cost of output that was repaired, until the call's end reports it."""
-        self.written: list[str] = []
-        """What the current attempt has streamed."""
+        self._charged = 0
+        self.written = False
+        """The current attempt has streamed something."""
 
     async def ask(self, restart: bool) -> AsyncGenerator[Event, None]:
         """Deltas, then `StepFinished`."""
@@ -85,21 +84,17 @@ class Step:
         try:
             async with stream:
                 async for event in stream:
-                    if type(event) is TextDelta or type(event) is ReasoningDelta:
-                        self.written.append(event.text)
-                    elif type(event) is ToolCallDelta:
-                        self.written.append(event.fragment)
+                    if isinstance(event, Delta):
+                        self.written = True
                     elif type(event) is Restart:
-                        await self._start_over(event.cause)
+                        await self._start_over(event.cause, stream.spent)
                     elif type(event) is Done:
                         continue
                     yield event
             _refuse_unfinished(reply := stream.reply)
-            replied = Replied(
-                self._number, reply.replace(output=None), charges(self._kernel, reply)
-            )
+            replied = Replied(self._number, reply.replace(output=None), self._charge(reply.spent))
         except BaseException as error:
-            await self._journal.append(self._failure(error, stream.partial))
+            await self._journal.append(self._failure(error, stream))
             raise
         # In one write, so that no crash leaves a call that needs a yes without its mark.
         marks = self._toolbox.marks_for(self._number, reply.tool_calls)
@@ -113,30 +108,23 @@ class Step:
         params = request.params.shown()
         await self._journal.append(Asked(self._number, request.model, params, self._reserved))
 
-    async def _start_over(self, cause: FailedAttempt) -> None:
-        lost, self.written = self._unreported_cost(), []
-        if cause.code == "invalid_output":
-            self._rejected += lost
-        else:
-            failed = Failed(self._number, cause.code, cause.message, reserved=lost)
+    async def _start_over(self, cause: FailedAttempt, spent: tuple[Spent, ...]) -> None:
+        self.written = False
+        if cause.code != "invalid_output":
+            failed = Failed(self._number, cause.code, cause.message, charges=self._charge(spent))
             await self._journal.append(failed)
             await self._begin_attempt()
 
-    def _failure(self, error: BaseException, partial: Message) -> Failed:
+    def _failure(self, error: BaseException, stream: AsyncStream) -> Failed:
         interrupted = not isinstance(error, Exception)
         code = "interrupted" if interrupted else getattr(error, "code", type(error).__name__)
-        failed = Failed(self._number, str(code), valid_unicode(str(error)), _marked(partial))
-        broke_off = (interrupted or self.written) and not getattr(error, "reply", None)
-        lost = self._unreported_cost() if broke_off else 0
-        if isinstance(error, LLMError) and error.spent:
-            return replace(failed, charges=charges(self._kernel, error), reserved=lost)
-        return replace(failed, reserved=lost + self._rejected)
+        failed = Failed(self._number, str(code), valid_unicode(str(error)), _marked(stream.partial))
+        return replace(failed, charges=self._charge(stream.spent))
 
-    def _unreported_cost(self) -> float:
-        if not self._toolbox.caps:
-            return 0
-        text = "".join(self.written)
-        return self._reserved + cost_of_writing(self._kernel, self._request.model, text)
+    def _charge(self, spent: tuple[Spent, ...]) -> tuple[Charge, ...]:
+        """The charges for those of the call's attempts that the journal does not have yet."""
+        unwritten, self._charged = spent[self._charged :], len(spent)
+        return charges(self._kernel, unwritten)
 
 
 def _refuse_unfinished(reply: Reply) -> None:

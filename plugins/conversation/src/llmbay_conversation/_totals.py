@@ -11,7 +11,7 @@ from llmbay_tokens import Charge, total_cost
 
 
 class Totals(msgspec.Struct, frozen=True):
-    """Sums over the attempts that a server finished. One unknown term makes its sum None."""
+    """Sums over every billed attempt. One unknown term makes its sum None."""
 
     steps: int = 0
     usage: Usage | None = Usage(0, 0)

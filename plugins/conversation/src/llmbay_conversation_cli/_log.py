@@ -19,7 +19,8 @@ def describe(entry: dict[str, Any]) -> str:
 def describe_totals(totals: Totals) -> str:
     usage = totals.usage
     tokens = _tokens(usage.input_tokens, usage.output_tokens) if usage else "tokens unknown"
-    return f"{totals.steps} step{'s' * (totals.steps != 1)}, {tokens}, {_cost(totals.cost)}"
+    mark = " (partly estimated)" if usage and usage.estimated else ""
+    return f"{totals.steps} step{'s' * (totals.steps != 1)}, {tokens}, {_cost(totals.cost)}{mark}"
 
 
 def _details(entry: dict[str, Any]) -> list[str]:

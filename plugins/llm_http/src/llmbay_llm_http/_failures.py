@@ -94,10 +94,9 @@ _STATUS_BY_TYPE = {  # for errors inside a stream, which have no status of their
 }
 _FAULT_OF_THE_REQUEST = re.compile(r"^(invalid|unsupported)_|(^|_)image(_|$)|_mismatch$")
 _NEVER_SERVED = (501, 505)
-_WAIT_IN_WORDS = re.compile(
-    r"(?i)(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?[hms][a-z]* ?)+)"
-)
-_SECONDS_IN = {"ms": 0.001, "mil": 0.001, "h": 3600, "m": 60, "s": 1}
+_DURATION = r"(\d+(?:\.\d+)?) ?(ms|milli|[hms])(?:our|in|inute|ec|econd|second)?s?(?![a-z]) ?"
+_WAIT_IN_WORDS = re.compile(rf"(?:try again|retry) (?:in|after) ((?:{_DURATION})+)")
+_SECONDS_IN = {"ms": 0.001, "milli": 0.001, "h": 3600, "m": 60, "s": 1}
 _BLOCKED = (
     "That is the page of a firewall or proxy, and not the API's answer. Check base_url, and that "
     "this network is allowed to reach it."
@@ -244,9 +243,9 @@ def _retry_after(headers: Mapping[str, str], body: str, message: str) -> float |
 
 def _wait_in_words(message: str) -> float | None:
     """An error inside a stream has no headers, and only says "try again in 1m2.5s"."""
-    if not (found := _WAIT_IN_WORDS.search(message)):
+    if not (found := _WAIT_IN_WORDS.search(message.lower())):
         return None
-    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|[hms])", found[1].lower())
+    parts = re.findall(_DURATION, found[1])
     seconds = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in parts)
     return seconds if math.isfinite(seconds) else None
 
