@@ -29,6 +29,8 @@ def run(scripted_server):
 def test_an_exception_from_a_signal_handler_always_reaches_the_caller(run, scripted_server, first):
     scripted_server.answers(*"w" * 300)
     program = """
+import gc
+gc.disable()  # Python drops an exception that strikes any finalizer which the collector runs.
 class TimeLimit(Exception): ...
 def alarm(*_):
     raise TimeLimit

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import os
 import queue
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
@@ -49,7 +51,7 @@ class BlockingIterator(Generic[T]):
                     self._end(job)
                 item.run()
         except BaseException:
-            self._cancel(_PATIENCE_IN_HASTE)
+            self._close(_PATIENCE_IN_HASTE)
             raise
         raise StopIteration
 
@@ -63,20 +65,19 @@ class BlockingIterator(Generic[T]):
 
     def close(self) -> None:
         """Any thread, or a signal handler, may call this."""
-        self._cancel(_PATIENCE_ON_CLOSE)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_closed") and not sys.is_finalizing():
-            self._cancel(_PATIENCE_IN_HASTE)
+        self._close(_PATIENCE_ON_CLOSE)
 
     def _start(self) -> Job | None:
         if self._unstarted:
-            self._job = Job(*self._unstarted.pop())
-            self._loops.start(self._job)
+            job = self._job = Job(*self._unstarted.pop())
+            # Not `__del__`, which would run after every call, and swallow any exception that a
+            # signal handler raised just then. The job lets go of this when it ends.
+            job.caller = weakref.ref(self, lambda _: _cancel(job, _PATIENCE_IN_HASTE))
+            self._loops.start(job)
         return self._job
 
     def _look_after(self, job: Job, glances: int) -> None:
-        if job not in self._loops.jobs and not job.ended:
+        if job.process != os.getpid():
             raise RuntimeError("This was begun before a fork, and belongs to the parent process.")
         if job.loop is None and glances % _STALLED_AFTER == 0:
             self._loops.offer_further(job)
@@ -88,13 +89,18 @@ class BlockingIterator(Generic[T]):
         finally:
             del error  # or it would keep itself, and the caller's frames, alive
 
-    def _cancel(self, patience: float) -> None:
+    def _close(self, patience: float) -> None:
         self._closed = True
         self._unstarted.clear()
-        if (job := self._job) in self._loops.jobs and job:
-            job.cancel()
-            if asyncio._get_running_loop() not in job.offered_to:
-                job.wait_for_end(patience)
+        if self._job:
+            _cancel(self._job, patience)
+
+
+def _cancel(job: Job, patience: float) -> None:
+    if job.offered_to and not job.ended and job.process == os.getpid() and not sys.is_finalizing():
+        job.cancel()
+        if asyncio._get_running_loop() not in job.offered_to:
+            job.wait_for_end(patience)
 
 
 async def send_all(

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import contextvars
 import math
+import os
 import queue
 import time
 from collections.abc import Awaitable, Callable
@@ -57,6 +58,8 @@ class Job:
         self.offered_to: list[Loop] = []
         self.loop: Loop | None = None
         self.cancelled = self.ended = False
+        self.process = os.getpid()
+        self.caller: object = None
         self.result: Any = None
         self.error: BaseException | None = None
         self.on_end: Callable[[Job], object] = lambda job: None
@@ -110,7 +113,7 @@ class Job:
         except BaseException as error:
             self.error = None if self.cancelled else error
         del work
-        self.ended, self._task = True, None
+        self.ended, self._task, self.caller = True, None, None
         self.on_end(self)
         self.mail.put(END)
         self._end_mail.put(END)

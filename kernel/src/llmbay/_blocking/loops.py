@@ -80,8 +80,7 @@ async def _clean_up() -> None:
 
 class Loops:
     def __init__(self) -> None:
-        self.jobs: set[Job] = set()
-        """Those in flight in this process."""
+        self._jobs: set[Job] = set()
         self._backgrounds: list[_Background] = []
         self._lock = threading.RLock()
         self._closed = False
@@ -89,7 +88,7 @@ class Loops:
 
     def start(self, job: Job) -> None:
         job.on_end = self._ended
-        self.jobs.add(job)
+        self._jobs.add(job)
         try:
             if self._closed:
                 raise RuntimeError("This kernel is closed. Make a new one.")
@@ -113,20 +112,20 @@ class Loops:
     def close(self) -> None:
         """Work in flight goes on, and the loops end with the last of it."""
         self._closed = True
-        if not self.jobs:
+        if not self._jobs:
             for background in self._stop():
                 if background.loop is not asyncio._get_running_loop():
                     with contextlib.suppress(TimeoutError):
                         background.stopped.result(_SHUTDOWN_PATIENCE)
 
     def after_fork(self) -> object:
-        inherited = self._backgrounds, self.jobs
-        self._backgrounds, self.jobs, self._lock = [], set(), threading.RLock()
+        inherited = self._backgrounds, self._jobs
+        self._backgrounds, self._jobs, self._lock = [], set(), threading.RLock()
         return inherited
 
     def _ended(self, job: Job) -> None:
-        self.jobs.discard(job)
-        if self._closed and not self.jobs:
+        self._jobs.discard(job)
+        if self._closed and not self._jobs:
             self._stop()
 
     def _stop(self) -> list[_Background]:

@@ -74,6 +74,7 @@ class CallState:
             try:
                 await chain.aclose()
             finally:
+                self._reader = None  # or the task's finalizers would run on a blocking caller
                 if self._stopped:
                     self._stopped.set()
         self._ending = reply
