@@ -53,8 +53,8 @@ def test_a_server_gets_its_own_variables_and_none_of_the_programs_keys(monkeypat
 
 def test_every_page_is_listed_and_an_unusable_tool_spoils_no_other(caplog):
     with kernel_with(main=stdio("paged")) as kernel:
-        assert [tool.name for tool in tools(kernel, "main")] == ["page_0", "page_2", "page_3"]
-    assert "page_1" in caplog.text
+        assert [tool.name for tool in tools(kernel, "main")] == ["page.0", "page.2", "page.3"]
+    assert "page.1" in caplog.text
 
 
 def test_a_list_without_end_is_refused():

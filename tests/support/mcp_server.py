@@ -149,7 +149,7 @@ async def serve_pages(endless):
         if page == 1:
             schema["properties"]["a"] = {"$ref": "other.json"}
         following = "2" if endless else str(page + 1) if page < 3 else None
-        tools = [types.Tool(name=f"page_{page}", input_schema=schema)]
+        tools = [types.Tool(name=f"page.{page}", input_schema=schema)]
         return types.ListToolsResult(tools=tools, next_cursor=following)
 
     paged = Server("paged", on_list_tools=list_tools)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import click
 
@@ -15,24 +16,28 @@ from llmbay_cli import choose_model, echo_json, json_option, printable
 @click.option("-s", "--system", metavar="TEXT", help="The system prompt; by default, the last one.")
 @click.option("--reasoning-effort", metavar="LEVEL", help="From none and minimal up to max.")
 @click.option("--max-cost", type=float, metavar="DOLLARS", help="Stop before spending more.")
+@click.option("--mcp", multiple=True, metavar="SERVER", help="Use this MCP server's tools.")
 def chat(
     name: str | None,
     model: str | None,
     system: str | None,
     reasoning_effort: str | None,
     max_cost: float | None,
+    mcp: tuple[str, ...],
 ) -> None:
     """Chat in the terminal. With a NAME, the conversation is saved and resumed."""
     from llmbay import Kernel
     from llmbay_conversation import Conversation
 
     from ._chat import Chat
+    from ._mcp import ask_approval, mcp_tools
 
     if not 0 <= (max_cost or 0) < math.inf:
         raise click.BadParameter(
             "expected dollars from 0 up, such as 0.5.", param_hint="--max-cost"
         )
     with Kernel() as kernel:
+        tools = mcp_tools(kernel, mcp)
         if model is not None or Conversation(kernel, name).model is None:
             model = choose_model(kernel, model)
         conversation = Conversation(
@@ -42,6 +47,8 @@ def chat(
             system=system,
             reasoning_effort=reasoning_effort,
             max_cost=max_cost,
+            tools=tools,
+            approve=partial(ask_approval, tools) if tools else None,
         )
         Chat(conversation).run()
 

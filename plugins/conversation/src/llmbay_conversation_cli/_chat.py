@@ -11,7 +11,7 @@ import click
 
 from llmbay import LLMError, ReasoningDelta, Restart, TextDelta
 from llmbay_cli import printable
-from llmbay_conversation import Conversation
+from llmbay_conversation import Conversation, StepFinished, ToolFinished
 
 from ._log import describe_totals
 
@@ -127,6 +127,11 @@ class Chat:
                         self._write(event.text, aside=True)
                     elif type(event) is Restart:
                         self._note(f"{event.cause.message} Starting over.")
+                    elif type(event) is StepFinished:  # a question may come next
+                        self._end_line()
+                    elif type(event) is ToolFinished:
+                        outcome = event.result.text[:500] if event.result.is_error else "done"
+                        click.echo(printable(f"[{event.call.name}: {outcome}]"), err=True)
         except KeyboardInterrupt:
             if not self._interactive:
                 raise

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, overload
@@ -50,9 +49,8 @@ async def _tools(
     uses = Counter(offer.name for offers in listings for offer in offers)
     found = []
     for server, offers in zip(servers, listings, strict=True):
-        prefix = re.sub(r"[^A-Za-z0-9_-]", "_", server) + "_"
         for offer in offers:
-            name = prefix + offer.name if uses[offer.name] > 1 else offer.name
+            name = f"{server}_{offer.name}" if uses[offer.name] > 1 else offer.name
             try:
                 tool = Tool(name, offer.description, offer.parameters)
             except LLMError as error:
