@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -12,7 +14,7 @@ from llmbay_conversation import Conversation, ConversationBusy, idempotent
 
 # It says "ready" and stops at the point named on its command line.
 VICTIM = """
-import json, sys, threading
+import json, os, sys, threading
 from llmbay import Kernel, hookimpl
 from llmbay_conversation import Conversation, idempotent
 
@@ -32,6 +34,11 @@ class Observer:
 def pay(idempotency_key: str):
     with open("payments", "a") as file:
         print(idempotency_key, file=file)
+    if point == "beside a forked child" and not os.fork():
+        os.close(1)
+        sys.stdin.read()
+        os._exit(0)
+    reach("beside a forked child")
     reach("inside the tool")
     return "paid"
 
@@ -60,14 +67,27 @@ def payments():
     return Path("payments").read_text().split()
 
 
+def wait_until_free(chat):
+    """A server takes a moment to notice that a client has died."""
+    give_up = time.monotonic() + 10
+    while True:
+        try:
+            chat.run("Probe", max_token=1)  # the option is checked once the lock is taken
+        except ConversationBusy:
+            assert time.monotonic() < give_up
+        except LLMError:
+            return
+
+
 @pytest.fixture
 def server(scripted_server):
     return scripted_server
 
 
 @pytest.fixture
-def settings(server):
+def settings(server, database_url):
     return {
+        "conversation": {"database_url": database_url},
         "model": "r/a",
         "openai": {"routes": {"r": {"base_url": server.url + "/v1"}}},
         "retry": {"max_retries": 3, "initial_delay": 0},
@@ -81,13 +101,15 @@ def resume_after_kill(settings):
         def resume(point, tool=pay):
             chat = Conversation(kernel, "job", tools=[tool])
             command = [sys.executable, "-c", VICTIM, json.dumps([settings, point, tool is not pay])]
-            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as victim:
+            with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as victim:
                 try:
                     assert victim.stdout.readline() == "ready\n"
                     with pytest.raises(ConversationBusy, match="'job' is in use"):
                         chat.run("Me too")
                 finally:
                     victim.kill()
+                victim.wait()
+                wait_until_free(chat)
             return Conversation(kernel, "job", tools=[tool])
 
         yield resume
@@ -123,9 +145,10 @@ def test_killed_in_backoff(server, resume_after_kill):
         ("ToolStarted", pay, "paid", 1),
         ("inside the tool", pay, "The outcome is unknown", 1),
         ("inside the tool", pay_safely, "paid", 2),
+        ("beside a forked child", pay, "The outcome is unknown", 1),
         ("ToolFinished", pay_safely, "paid", 1),
     ],
-    ids=["before", "inside", "inside-idempotent", "after"],
+    ids=["before", "inside", "inside-idempotent", "forked", "after"],
 )
 def test_killed_around_a_tool(server, resume_after_kill, point, tool, told, runs):
     server.answers("Paying.", calls=[("pay",)]).answers("Done.")

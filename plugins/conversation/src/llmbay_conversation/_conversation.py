@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
@@ -31,9 +29,10 @@ from ._approval import Approve, WaitingCall, decision_on, waiting_in
 from ._entries import Entry, Failed, Nested, Replied, Selected, SystemSet, Undone, encode
 from ._history import History
 from ._journal import Journal
-from ._journal_file import FileJournal, names_in
 from ._loop import System, selection
 from ._results import given_up
+from ._stored_journal import StoredJournal
+from ._stores import names_in, store_of
 from ._toolbox import Delegate, Toolbox
 from ._totals import Totals
 from ._turn import AsyncTurn, Turn
@@ -50,7 +49,7 @@ _TASK = {
 
 def conversation_names(kernel: Kernel | AsyncKernel) -> list[str]:
     """The conversations that have a journal in this kernel's store."""
-    return names_in(kernel.host.home)
+    return names_in(kernel.host)
 
 
 class _BaseConversation(Generic[K]):
@@ -105,13 +104,12 @@ class _BaseConversation(Generic[K]):
         if model is not None or reasoning_effort:
             self._named = model, reasoning_effort
         if self._opens_at_once or name is None:
-            with self._current():
-                pass
+            self._open()
 
     def _journal_named(self, name: str | None) -> Journal:
-        return Journal() if name is None else FileJournal(self._kernel.host.home, name)
+        return Journal() if name is None else StoredJournal(store_of(self._kernel.host, name))
 
-    def _selection_due(self, history: History) -> list[Entry]:
+    def _selection_due(self, history: History) -> list[Selected]:
         """The entry for the model that was passed, unless the history has it."""
         if self._named is None:
             return []
@@ -120,22 +118,23 @@ class _BaseConversation(Generic[K]):
         selected = self._selected(stored.model if model is None else model, effort or kept)
         return [] if selected == stored else [selected]
 
-    def _take_selection(self, history: History) -> list[Entry]:
-        due, self._named = self._selection_due(history), None
+    def _take_selection(self, history: History) -> list[Selected]:
+        """What is due. The model that was passed is forgotten only once the journal has it."""
+        if not (due := self._selection_due(history)):
+            self._named = None
         return due
 
-    @contextmanager
-    def _current(self) -> Iterator[History]:
-        if self._named:
-            with self._journal.current() as history:
-                due = self._selection_due(history)
-            if due:
-                # Locked, so that merely opening it never redirects another process's turn.
-                with self._journal.driving():
-                    self._journal.write(*due)
-            self._named = None
+    def _open(self) -> None:
         with self._journal.current() as history:
-            yield history
+            due = self._selection_due(history)
+        if due:
+            # Locked, so that merely opening it never redirects another process's turn.
+            with self._journal.driving():
+                self._journal.write(*due)
+        self._named = None
+
+    def _selection(self, history: History) -> Selected:
+        return (self._selection_due(history) or [history.selected])[0]
 
     def select(self, model: str | None, *, reasoning_effort: str | None = None) -> None:
         """Take `model` from the next step on; None follows the `model` setting again.
@@ -164,39 +163,37 @@ class _BaseConversation(Generic[K]):
     @property
     def model(self) -> str | None:
         """The model that the next step would ask."""
-        with self._current() as history:
-            return selection(self._agent.kernel, history)[0]
+        with self._journal.current() as history:
+            return selection(self._agent.kernel, self._selection(history))[0]
 
     @property
     def messages(self) -> list[Message]:
         """The whole history, never shortened, without the system prompt."""
-        with self._current() as history:
+        with self._journal.current() as history:
             return history.messages + (history.open_calls.messages() if history.open_calls else [])
 
     @property
     def unfinished(self) -> bool:
         """The latest turn stopped short, and `run()` would carry it on."""
-        with self._current() as history:
+        with self._journal.current() as history:
             return bool(history.turn and not history.answer and not history.imported)
 
     @property
     def waiting(self) -> list[WaitingCall]:
         """The calls that wait for `approve` or `decline`."""
-        with self._current() as history:
+        with self._journal.current() as history:
             return waiting_in(history)
 
     @property
     def totals(self) -> Totals:
-        with self._current() as history:
+        with self._journal.current() as history:
             return history.bill.totals()
 
     def journal(self) -> list[dict[str, Any]]:
         """Every entry, oldest first, as JSON data with its `time` and `kind`."""
-        with self._current():
-            entries = self._journal.entries()
         return [
             {"time": datetime.fromtimestamp(at, UTC).isoformat(), **_as_data(entry)}
-            for at, entry in entries
+            for at, entry in self._journal.entries()
         ]
 
     def as_tool(self, name: str, description: str, **marks: Any) -> Tool:
@@ -210,24 +207,29 @@ class _BaseConversation(Generic[K]):
 
     async def _take_turn_for(self, caller: Toolbox, prompt: str, journal: Journal) -> str:
         begun = journal.history.turn > 0
-        setup = [] if begun else await self._journal.off_loop(self._setup)
-        turn = self._agent.turn(
-            journal, None if begun else prompt, True, {}, lambda history: setup, caller
-        )
+        setup = [] if begun else await asyncio.to_thread(self._setup)
+
+        def setup_due(history: History) -> list[Entry]:
+            return [] if history.entries else setup
+
+        turn = self._agent.turn(journal, None if begun else prompt, True, {}, setup_due, caller)
         return (await _finish(turn)).text
 
     def _setup(self) -> list[Entry]:
-        with self._current() as history:
-            return [history.selected, *([SystemSet(history.system.text)] if history.system else [])]
+        with self._journal.current() as history:
+            system: list[Entry] = [SystemSet(history.system.text)] if history.system else []
+            return [self._selection(history), *system]
 
     def _decide(self, call: WaitingCall | str, verdict: bool | str) -> None:
         call_id = call.id if isinstance(call, WaitingCall) else call
         self._journal.update(lambda history: [decision_on(history, call_id, verdict)])
 
     def _fork(self, name: str | None) -> Self:
-        with self._current() as history:
-            entries = [entry for _, entry in self._journal.entries()]
-            entries += given_up(history.open_calls)  # or each copy would run them
+        entries = [entry for _, entry in self._journal.entries()]
+        history = History()  # of just these entries, since others may be writing
+        for entry in entries:
+            history.apply(entry)
+        entries += given_up(history.open_calls)  # or each copy would run them
 
         def into_empty(history: History) -> list[Entry]:
             if history.entries:
@@ -267,11 +269,11 @@ class AsyncConversation(_BaseConversation[AsyncKernel]):
 
     async def approve(self, call: WaitingCall | str) -> None:
         """Let a waiting call, or the one with that id, run when the turn is carried on."""
-        await self._journal.off_loop(partial(self._decide, call, True))
+        await asyncio.to_thread(self._decide, call, True)
 
     async def decline(self, call: WaitingCall | str, reason: str = "") -> None:
         """Refuse a waiting call. The model is told the reason."""
-        await self._journal.off_loop(partial(self._decide, call, str(reason)))
+        await asyncio.to_thread(self._decide, call, str(reason))
 
     async def fork(self, name: str | None = None) -> Self:
         """A copy that goes its own way, under a new name or in memory."""
@@ -279,11 +281,11 @@ class AsyncConversation(_BaseConversation[AsyncKernel]):
 
     async def aselect(self, model: str | None, *, reasoning_effort: str | None = None) -> None:
         """`select` without holding up the event loop."""
-        await self._journal.off_loop(partial(self.select, model, reasoning_effort=reasoning_effort))
+        await asyncio.to_thread(self.select, model, reasoning_effort=reasoning_effort)
 
     async def aundo(self) -> None:
         """`undo` without holding up the event loop."""
-        await self._journal.off_loop(self.undo)
+        await asyncio.to_thread(self.undo)
 
 
 class Conversation(_BaseConversation[Kernel]):

@@ -14,8 +14,6 @@ from llmbay import Message, Record, Reply, ToolResult
 from llmbay_llm_retry import Retried
 from llmbay_tokens import Charge
 
-FORMAT = 1
-
 
 class _Entry(msgspec.Struct, frozen=True, tag_field="kind"):
     pass

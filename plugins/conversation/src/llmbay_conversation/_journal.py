@@ -10,13 +10,11 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import TypeVar
 
 from ._entries import Entry, Nested
 from ._errors import ConversationBusy
 from ._history import History, OpenCalls
 
-T = TypeVar("T")
 Decide = Callable[[History], Sequence[Entry]]
 
 
@@ -70,10 +68,6 @@ class Journal:
         with self.driving():
             yield
 
-    async def off_loop(self, work: Callable[[], T]) -> T:
-        """Run code that uses the plain methods."""
-        return work()
-
     async def append(self, *entries: Entry) -> None:
         self.write(*entries)
 
@@ -99,9 +93,6 @@ class NestedJournal(Journal):
     def writer_for_this_turn(self) -> Callable[[Entry], None]:
         write = self._outer.writer_for_this_turn()
         return lambda entry: write(self._nested(entry))
-
-    async def off_loop(self, work: Callable[[], T]) -> T:
-        return await self._outer.off_loop(work)
 
     async def append(self, *entries: Entry) -> None:
         await self._outer.append(*map(self._nested, entries))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,10 +13,10 @@ from llmbay import AsyncKernel, Done, Event, Input, LLMError, Reply, Request, va
 from llmbay_tokens import Fitting, Unfitted, fitting_for
 
 from ._approval import called
-from ._entries import Entry, SystemSet
+from ._entries import Selected, SystemSet
 from ._errors import StepLimitReached
 from ._events import StepFinished, StepStarted
-from ._history import History
+from ._journal import Decide
 from ._prompts import as_prompt, opening_entries, what_a_new_prompt_does
 from ._step import Step
 from ._toolbox import Toolbox
@@ -28,9 +27,8 @@ _MOST_REPEATS = 3  # steps in a row in which every call has the same fault
 _TIGHTER = 0.7
 
 
-def selection(kernel: AsyncKernel, history: History) -> tuple[str | None, str | None]:
+def selection(kernel: AsyncKernel, selected: Selected) -> tuple[str | None, str | None]:
     """The model and the effort that the next step would take."""
-    selected = history.selected
     model = selected.model or kernel.host.generation.model
     return model, selected.reasoning_effort if selected.effort_for == model else None
 
@@ -48,20 +46,19 @@ class Loop:
         prompt: Input | None,
         options: dict[str, Any],
         restart: bool,
-        prepare: Callable[[History], Sequence[Entry]],
+        prepare: Decide,
     ) -> AsyncGenerator[Event, None]:
         """`prepare` gives the entries, such as a selection, that are due before anything else."""
         journal = self.toolbox.journal
         async with journal.turn():
             history = journal.history
-            if due := prepare(history):
+            while due := prepare(history):
                 await journal.append(*due)
-            first_model = selection(self.kernel, history)[0]
+            first_model = selection(self.kernel, history.selected)[0]
             # Checked now, so that a misspelt option does not leave its prompt in the journal.
             wanted = Request.build(self.kernel.host, "?", model=first_model, **options).output
             if prompt is not None:
-                opening = partial(opening_entries, as_prompt(prompt))
-                await journal.off_loop(partial(journal.update, opening))
+                await journal.append(*opening_entries(as_prompt(prompt), history))
             elif not history.sent or history.imported:
                 raise LLMError("There is no turn to carry on. Pass a prompt.", "invalid_request")
             options = options | {"output": wanted}
@@ -74,7 +71,7 @@ class Loop:
                     self._check_progress(replies)
                     if history.replied:
                         await journal.refresh()  # another process may have selected a model
-                    model, effort = selection(self.kernel, history)
+                    model, effort = selection(self.kernel, history.selected)
                     pinned = {"model": model, "reasoning_effort": effort_given.get(model) or effort}
                     if history.replied:
                         pinned["tool_choice"] = self._unforced(model, options.get("tool_choice"))

@@ -58,13 +58,17 @@ def chat(
 @json_option
 def log(name: str | None, as_json: bool) -> None:
     """Show the journal of conversation NAME, or list the conversations."""
-    from llmbay import Kernel
+    from llmbay import Kernel, SettingsError
     from llmbay_conversation import Conversation, conversation_names
 
     from ._log import describe, describe_totals
 
-    kernel = Kernel()  # never started, so a journal can be read while the settings are broken
-    names = conversation_names(kernel)
+    try:
+        names = conversation_names(kernel := Kernel())
+    except SettingsError as error:
+        click.echo(printable(f"{error}\nOnly the journals in files can be shown."), err=True)
+        names = conversation_names(kernel := Kernel(discover=False))
+    click.get_current_context().call_on_close(kernel.close)
     if name is None:
         if as_json:
             echo_json(names)
