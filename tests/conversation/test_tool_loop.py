@@ -268,7 +268,7 @@ def test_a_tool_choice_is_not_forced_again_when_a_turn_is_carried_on(kernel, mod
         ([], {}, "not empty"),
         (["Hi", Message.assistant("Hello")], {}, "end with a user message"),
         ([Message.assistant(ToolCall("1", "add")), "Hi"], {}, "no result follows"),
-        ("Hi", {"max_token": 5}, "did you mean max_tokens"),
+        ("Hi", {"max_token": 5}, "you mean max_tokens"),
         ("Hi", {"model": "scripted/b"}, "select"),
     ],
 )
