@@ -156,7 +156,7 @@ def test_a_hint_may_be_a_date_or_in_the_body(failure):
         (200, {"error": {"code": "vector_store_timeout"}}, "server", True),
         (500, said("Jinja Exception: No user query found."), "invalid_request", False),
         (501, said("Not implemented."), "server", False),
-        (400, said("No tool named prompt too long.", "tool_use_failed"), "invalid_output", True),
+        (400, said("No tool named prompt too long.", "tool_use_failed"), "server", True),
         (400, said("The input length exceeds the context length"), "context_overflow", False),
         (403, {"error": {"metadata": {"flagged_input": "arrearage"}}}, "content_filter", False),
     ],

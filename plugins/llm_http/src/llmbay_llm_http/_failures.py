@@ -62,7 +62,7 @@ _FILTERED = (
     "requires moderation",
     "flagged_input",
 )
-# The server refused what the model wrote, and the model may do better next time.
+# The server refused what its model wrote. That is no fault of the request, and may pass.
 _SLIPS = (
     "tool_use_failed",
     "json_validate_failed",
@@ -140,7 +140,7 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
         status=meant,
         retry_after=_retry_after(headers if status >= 300 else {}, text, message),
         vendor_message=message,
-        retryable=False if hopeless else (code == "invalid_output" or None),
+        retryable=False if hopeless else None,
     )
 
 
@@ -199,7 +199,7 @@ def _code(status: int | None, evidence: str, more_overflow: Iterable[str]) -> Er
     if status == 401 or says(_BAD_KEY):
         return "auth"
     if says(_SLIPS):  # first, since such an error quotes the names that the model made up
-        return "invalid_output"
+        return "server"
     daily = (status == 429 or says(_THROTTLED)) and says(_DAILY)
     # Two vendors word a per-minute throttle as OpenAI words an empty account.
     if status == 402 or ((daily or says(_QUOTA)) and not says(_BY_THE_MINUTE)):
