@@ -161,3 +161,49 @@ def test_only_a_cut_after_a_long_wait_changes_the_form(kernel, server, failure, 
         with pytest.raises(LLMError):
             kernel.complete("Hi", model="chat/m")
     assert forms(server) == ["whole", "whole", "stream"]
+
+
+SAID = {"role": "assistant", "content": "Fine."}
+CALL = {"id": "a", "function": {"name": "note", "arguments": "{}"}}
+RESPONSE = w.response_events(*w.message_item(0, ["Fine."]))[-1]["response"]
+TEXT_BLOCK = {"type": "text", "text": "Fine."}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body", "calls"),
+    [
+        (
+            "chat",
+            w.chunk([{"message": SAID, "delta": {"content": ""}, "finish_reason": "stop"}]),
+            0,
+        ),
+        (
+            "chat",
+            w.chunk(
+                [{"message": m, "finish_reason": "stop"} for m in (SAID, {"tool_calls": [CALL]})]
+            ),
+            1,
+        ),
+        ("responses", RESPONSE | {"status": None}, 0),
+        ("anthropic", {"content": [TEXT_BLOCK], "stop_reason": "end_turn"}, 0),
+    ],
+    ids=["blank_delta", "split_over_choices", "no_status", "no_type"],
+)
+def test_an_oddly_written_body_arrives_whole(ask, server, protocol, body, calls):
+    server.plays(w.http(200, body))
+    reply = ask("Hi", model=f"{protocol}/m", tools=[Tool("note")])
+    assert (reply.text, len(reply.tool_calls), reply.whole) == ("Fine.", calls, True)
+
+
+def test_a_refusal_inside_a_200_body_changes_the_form_too(kernel, server):
+    server.plays(w.http(200, w.openai_error("Stream must be set to true."))).plays(FINE)
+    assert kernel.complete("Hi", model="chat/m").text == "Fine."
+    assert forms(server) == ["whole", "stream"]
+
+
+@pytest.mark.parametrize("body", [[w.openai_error("Busy.", "overloaded")], {"status": "ok"}, [], 3])
+def test_a_body_that_holds_no_answer_is_an_error(ask, server, protocol, body):
+    server.plays(w.http(200, body))
+    with pytest.raises(LLMError) as caught:
+        ask("Hi", model=f"{protocol}/m")
+    assert caught.value.code in ("server", "bad_response")

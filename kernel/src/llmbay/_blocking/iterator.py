@@ -8,6 +8,7 @@ import contextvars
 import os
 import queue
 import sys
+import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, Generic, NoReturn, Self, TypeVar
@@ -17,6 +18,7 @@ from .loops import Loops
 
 T = TypeVar("T")
 _READ_AHEAD = 256  # items; bounds memory when a burst meets a slow reader
+_LONG_GLANCE = 5.0  # seconds
 _STALLED_AFTER = 10  # glances in which no loop has taken up the job
 # Seconds to wait for a cancelled job's clean-up. The wait is bounded, because a signal handler or
 # the garbage collector may be running while its thread holds a lock that the clean-up needs.
@@ -38,12 +40,15 @@ class BlockingIterator(Generic[T]):
 
     def __next__(self) -> T:
         try:
-            job, glances = self._job or self._start(), 0
+            job, glances, pause = self._job or self._start(), 0, GLANCE
             while job and not self._closed:
                 try:
-                    item = job.mail.get(True, GLANCE)
+                    item = job.mail.get(True, pause)
                 except queue.Empty:
                     self._look_after(job, glances := glances + 1)
+                    # Only the main thread takes signals, and waking often adds up over a long wait.
+                    if job.loop and threading.current_thread() is not threading.main_thread():
+                        pause = _LONG_GLANCE
                     continue
                 if type(item) is not Errand:
                     return item  # type: ignore[no-any-return]  # a cast would cost a call

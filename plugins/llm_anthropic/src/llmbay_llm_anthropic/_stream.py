@@ -129,14 +129,20 @@ class MessagesDecoder(Decoder):
             self._details |= other_fields(fields | (fields.get("delta") or {}), _NOT_DETAILS)
         elif event.type == "message_stop":
             self._end()
-        elif event.type == "message":
-            self._begin(parse(payload, _WHOLE), payload)
-            self._end()
+        elif event.type == "message":  # a whole body, sent as one event
+            self.feed_body(payload)
         elif event.error or event.type == "error":
             raise VendorError(payload)
         else:
             return False
         return True
+
+    def feed_body(self, body: bytes) -> None:
+        message = parse(body, _WHOLE)
+        if message.get("error") or message.get("type") == "error":
+            raise VendorError(body)
+        self._begin(message, body)
+        self._end()
 
     def _begin(self, message: dict[str, Any], body: bytes = b"") -> None:
         if self._blocks_begun:

@@ -97,6 +97,7 @@ class ChatDecoder(Decoder):
         "_details",
         "_extras",
         "_has_progressed",
+        "_is_body",
         "_model",
         "_reason",
         "_reason_came_last",
@@ -119,7 +120,7 @@ class ChatDecoder(Decoder):
         self._tier: Any = None
         self._reason: str | None = None
         self._refused = self._streamed = self._usage_came_last = False
-        self._reason_came_last = self._has_progressed = False
+        self._reason_came_last = self._has_progressed = self._is_body = False
 
     def feed(self, payload: bytes) -> bool:
         if len(payload) < 16 and payload.strip() == b"[DONE]":
@@ -134,10 +135,12 @@ class ChatDecoder(Decoder):
         for choice in chunk.choices or ():
             if choice.error:
                 raise VendorError(choice.error)
-            # Some servers repeat the whole message at the end of a stream.
-            if delta := choice.delta or (None if self._streamed else choice.message):
+            # Some servers repeat the whole message at the end of a stream, and some put a blank
+            # delta beside the message of a body.
+            is_whole = self._is_body or not (choice.delta or self._streamed)
+            if delta := (choice.message or choice.delta) if is_whole else choice.delta:
                 self._streamed = True
-                self._read(delta, choice.delta is None)
+                self._read(delta, is_whole)
                 if self._reason_came_last and len(events) > before:
                     self._reason_came_last = False
                 if delta.annotations or choice.logprobs:
@@ -163,6 +166,7 @@ class ChatDecoder(Decoder):
         return progressed
 
     def feed_body(self, body: bytes) -> None:
+        self._is_body = True
         self.feed(body)
         # Some servers give no reason, but only one that ran to its end has counted the tokens.
         if self._streamed and self._usage and not self._reason:

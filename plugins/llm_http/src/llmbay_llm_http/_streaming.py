@@ -67,7 +67,7 @@ async def _answer(
     from ._exchange import Exchange  # late, because it loads the HTTP stack
 
     exchange, reader, decoder = Exchange(endpoint), EventReader(), post.decoder
-    events, watchdog, rest = decoder.events, exchange.watchdog, None
+    events, watchdog, rest, was_cut = decoder.events, exchange.watchdog, None, False
     watchdog.awaits_body = form is not None and not form.streams
     try:
         with exchange.guarded():
@@ -94,14 +94,17 @@ async def _answer(
                 watchdog.wait(progressed)
             else:
                 watchdog.waiter = None
-                _read_remains(exchange, reader, decoder)
+                was_cut = _read_remains(exchange, reader, decoder)
             if not (finish := decoder.finish()):
+                if reader.is_json and not was_cut:
+                    raise exchange.not_the_protocol(reader.head.decode(errors="replace"))
                 raise LLMError(
                     f"{endpoint.route.origin} ended its response before the answer was finished.",
                     code="truncated" if reader.head else "empty_response",
                 )
     except LLMError as error:
-        if not reader.head and (rest := _amended(endpoint, post, form, write, error)):
+        is_untouched = not reader.head or (reader.is_json and not events)
+        if is_untouched and (rest := _amended(endpoint, post, form, write, error)):
             endpoint.note_resend(error)
         elif not (finish := _finish_despite(error, decoder)):
             if form:
@@ -144,19 +147,19 @@ def _finish_despite(error: LLMError, decoder: Decoder) -> Finish | None:
     return decoder.finish() if line_died else None
 
 
-def _read_remains(exchange: Exchange, reader: EventReader, decoder: Decoder) -> None:
+def _read_remains(exchange: Exchange, reader: EventReader, decoder: Decoder) -> bool:
+    """Decode what the end of the response has completed, and say whether it was cut short."""
     head = reader.head
-    fields = (b"data:", b"event:", b"id:", b"retry:", b":", b"{", b"[")
+    fields = (b"{", b"data:", b"event:", b"id:", b"retry:", b":", b"[")
     if not any(head.startswith(field) or field.startswith(head) for field in fields):
         raise exchange.not_the_protocol(head.decode(errors="replace"))
     for payload in reader.end():
         try:
             (decoder.feed_body if reader.is_json else decoder.feed)(payload)
         except (json.JSONDecodeError, UnicodeError):
-            return  # cut in the middle
+            return True
         except NOT_THE_PROTOCOL:
             raise VendorError(payload) from None
     if reader.error is not None and reader.error.rstrip().endswith(b"}"):
         raise VendorError(reader.error)
-    if reader.is_json and not decoder.finish():
-        raise exchange.not_the_protocol(head.decode(errors="replace"))
+    return False

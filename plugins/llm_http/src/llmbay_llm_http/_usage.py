@@ -56,8 +56,10 @@ def chat_usage(counts: dict[str, Any]) -> Usage:
     outputs = counts.get("completion_tokens_details") or {}
 
     def first(*names: str) -> Any:
-        found = (place.get(name) for name in names for place in (inputs, counts))
-        return next(filter(None, found), 0)
+        for name in names:
+            if found := inputs.get(name) or counts.get(name):
+                return found
+        return 0
 
     read = first("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
     written = first("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")

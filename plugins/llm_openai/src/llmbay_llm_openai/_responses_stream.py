@@ -149,7 +149,9 @@ class ResponsesDecoder(Decoder):
         if fields.get("output") is None:
             self.feed(body)  # an error, or the stream's last event
         else:
-            self._end(fields, fields.get("status") or "")
+            # Some servers give no status, but only one that ran to its end has counted the tokens.
+            implied = "completed" if fields.get("usage") else "unfinished"
+            self._end(fields, fields.get("status") or implied)
 
     def _item(self, kind: str, index: int | None, item_id: str | None, new: bool = False) -> _Item:
         """Servers leave out the index, or change the id from one event to the next."""
