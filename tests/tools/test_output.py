@@ -32,7 +32,7 @@ def test_output_is_the_checked_value(kernel, model, wanted, text, value):
     ("text", "finish", "code"),
     [
         ('{"name": 1}', "stop", "invalid_output"),
-        ('Sure! {"name": "Lima"}', "stop", "invalid_output"),
+        ('{"name": "Lima"} or {"name": "Quito"}', "stop", "invalid_output"),
         ('{"name": "Lima"}', "length", "truncated"),
         ("I will not.", "refusal", "content_filter"),
     ],

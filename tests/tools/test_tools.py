@@ -148,7 +148,7 @@ def test_an_invalid_schema_never_passes_a_call(called):
         ([BOOK, BOOK], "Two tools"),
         ([lambda: 1], "cannot name"),
         ([print], "by name|signature"),
-        ([{"type": "web_search"}], "not a tool"),
+        ([{"name": "f", "paramters": {}}], "not a tool"),
     ],
 )
 def test_what_cannot_be_a_tool_is_refused(tools, words):

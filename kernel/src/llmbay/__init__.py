@@ -40,7 +40,7 @@ from ._tools.convert import ToolLike, to_tools
 from ._tools.names import sent_name
 from ._tools.output import Output
 from ._tools.references import map_subschemas, resolve_ref
-from ._tools.tool import Tool, ToolError
+from ._tools.tool import Tool, ToolError, VendorTool
 
 __all__ = [
     "ANSWER_NEUTRAL",
@@ -118,6 +118,7 @@ __all__ = [
     "ToolResult",
     "Tries",
     "Usage",
+    "VendorTool",
     "Verbatim",
     "deep_merge",
     "default_home",

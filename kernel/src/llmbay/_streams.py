@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from typing import Self
+from typing import Any, Self
 
 from ._blocking.iterator import BlockingIterator
 from ._chat.events import TextDelta
 from ._chat.messages import Message
 from ._chat.reply import Reply
 from ._chat.state import CallState
-from ._core.results import Event, Spent
+from ._core.results import Done, Event, Restart, Spent
+from ._tools.output import Output
 
 
 class _BaseStream:
@@ -39,6 +40,24 @@ class _BaseStream:
                 "With restart=True, iterate over the stream's events."
             )
 
+    def _growing_output(self) -> _GrowingOutput:
+        if self._state.request.output is None:
+            raise ValueError("outputs() needs output= on the call. For plain text, use text().")
+        return _GrowingOutput(self._state.request.output)
+
+
+class _GrowingOutput:
+    def __init__(self, output: Output) -> None:
+        self._output, self._json = output, output.growing()
+
+    def after(self, event: Event) -> list[Any]:
+        """The snapshot that this event brings, if it brings one."""
+        if type(event) is TextDelta:
+            return self._json.add(event.text)
+        if type(event) is Restart:
+            self._json = self._output.growing()
+        return self._json.flush() if type(event) is Done else []
+
 
 class AsyncStream(_BaseStream):
     def __init__(self, state: CallState) -> None:
@@ -60,6 +79,11 @@ class AsyncStream(_BaseStream):
     def text(self) -> AsyncIterator[str]:
         self._refuse_text_if_restartable()
         return self._events
+
+    def outputs(self) -> AsyncIterator[Any]:
+        """The JSON for `output=` as it grows, unchecked. The checked value is on the reply."""
+        growing = self._growing_output()
+        return (snapshot async for event in self for snapshot in growing.after(event))
 
     async def aclose(self) -> None:
         """Close the connection now. Another task may call this to stop the reader."""
@@ -88,6 +112,11 @@ class Stream(_BaseStream):
     def text(self) -> Iterator[str]:
         self._refuse_text_if_restartable()
         return (event.text for event in self._events if type(event) is TextDelta)
+
+    def outputs(self) -> Iterator[Any]:
+        """The JSON for `output=` as it grows, unchecked. The checked value is on the reply."""
+        growing = self._growing_output()
+        return (snapshot for event in self._events for snapshot in growing.after(event))
 
     def close(self) -> None:
         """Close the connection now. Another thread, or a signal handler, may call this."""

@@ -35,7 +35,7 @@ def _prepared(request: Request) -> Request:
     if not request.tools and (choice or params.parallel_tool_calls is not None):
         params = params.model_copy(update={"tool_choice": None, "parallel_tool_calls": None})
     messages = request.messages
-    if request.output and not route.facts(request.model_id).json_schema:
+    if request.output and not _is_held_to_schema(request):
         # Also where nobody knows: some servers accept a schema and then ignore it.
         turns = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
         instruction = Message.system(request.output.instruction)
@@ -43,6 +43,11 @@ def _prepared(request: Request) -> Request:
     if params.max_tokens and not request.params.max_tokens and _cap_may_overflow(request, params):
         params = params.model_copy(update={"max_tokens": None})
     return request.replace(messages=messages, params=params)
+
+
+def _is_held_to_schema(request: Request) -> bool:
+    facts = request.route.facts(request.model_id)
+    return bool(facts.json_schema) and not (request.tools and facts.schema_with_tools is False)
 
 
 def _cap_may_overflow(request: Request, params: Params) -> bool:

@@ -74,6 +74,10 @@ class ModelFacts(_Extensible):
     json_mode: bool | None = None
     cuts_prompts: bool | None = None
     """Its server answers a prompt that is too long from a part of it, and does not say so."""
+    schema_with_tools: bool | None = None
+    """It can still call tools while it is held to a schema."""
+    schema_refs: bool | None = None
+    """Its server follows `$ref` in a tool's schema."""
     efforts: tuple[Effort, ...] | None = None
     default_effort: Effort | None = None
     refuses: tuple[Feature, ...] = ()

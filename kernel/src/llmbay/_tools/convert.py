@@ -12,8 +12,11 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import pydantic
+
 from .._core.errors import LLMError
 from .._core.host import Host
+from .dicts import from_dict
 from .remembered import Remembered
 from .tool import Tool
 
@@ -21,7 +24,7 @@ ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
 
 
 def to_tools(given: Iterable[ToolLike], host: Host | None = None) -> tuple[Tool, ...]:
-    """Convert typed functions and OpenAI-style dicts, with the memory of `host` if there is one."""
+    """Convert typed functions and vendors' dicts, with the memory of `host` if there is one."""
     if isinstance(given, (str, Mapping)) or not isinstance(given, Iterable):
         raise LLMError("tools= takes a list. Write tools=[...].", code="invalid_request")
     known = host.per_kernel(_Descriptions) if host else _Descriptions()
@@ -35,11 +38,13 @@ def to_tools(given: Iterable[ToolLike], host: Host | None = None) -> tuple[Tool,
 
 class _Descriptions:
     def __init__(self) -> None:
-        self._of_dict = Remembered(_from_dict)
+        self._of_dict = Remembered(from_dict)
         self._of_function: dict[tuple[int, bool], tuple[Tool, object]] = {}
 
     def tool(self, item: Any) -> Tool:
         if not callable(item):
+            if isinstance(item, pydantic.BaseModel):  # as the SDKs of vendors and of MCP have them
+                item = item.model_dump(mode="json", by_alias=True, exclude_none=True)
             return self._of_dict(item).copy_for(None)
         # By identity, because two users' callables may compare equal.
         owner = item.__func__ if inspect.ismethod(item) else item
@@ -50,15 +55,3 @@ class _Descriptions:
         with contextlib.suppress(TypeError):  # it cannot be referred to weakly
             known[key] = tool.copy_for(None), weakref.ref(owner, lambda _: known.pop(key, None))
         return tool
-
-
-def _from_dict(item: Any) -> Tool:
-    match item:
-        case {"function": {"name": str()} as fields} | ({"name": str()} as fields):
-            if fields.keys() <= {"type", "name", "description", "parameters", "strict"}:
-                described = fields["name"], fields.get("description") or ""
-                return Tool(*described, fields.get("parameters"), strict=bool(fields.get("strict")))
-    raise LLMError(
-        f"{item!r:.60} is not a tool. Pass a Tool, a typed function or an OpenAI function dict.",
-        code="invalid_request",
-    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -12,34 +12,38 @@ import msgspec
 import pydantic
 
 from .._core.errors import LLMError
-from .problems import Mismatch
+from .growing import GrowingJson
+from .json_text import parse_answer
+from .problems import Mismatch, stray
+from .references import map_subschemas
 from .remembered import Remembered
-from .schema import Schema, parse_json
+from .schema import Schema
+from .strays import Strays
+from .typed import Typed
 
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_DEFINITIONS = ("$defs", "definitions")
 
 
 class Output:
-    """A type that pydantic can validate, or a JSON Schema."""
+    """A type that pydantic can validate, a JSON Schema, or a `response_format` that holds one."""
 
     def __init__(self, wanted: Any) -> None:
         try:
-            self._adapter = None if isinstance(wanted, dict) else pydantic.TypeAdapter(wanted)
-            own = self._adapter.json_schema() if self._adapter else wanted
+            self._typed = None if isinstance(wanted, Mapping) else Typed(wanted)
+            own = self._typed.adapter.json_schema() if self._typed else _schema_within(wanted)
         except pydantic.PydanticUserError as error:
             raise LLMError(
                 f"output={wanted!r} has no JSON Schema: {error.message.splitlines()[0]}",
                 code="invalid_request",
             ) from None
-        self._checker = Schema(own, "output=")
+        self._checker = Schema(own, "output=", of_type=self._typed is not None)
         own = self._checker.root
-        self._wanted = wanted if self._adapter else own
-        if self._adapter is None:
-            self._checker.refuse_if_invalid()  # before a call is paid for
+        self._strays = Strays(own)
+        self._wanted = wanted if self._typed else own
         if own.keys() == {"$ref", "$defs"}:  # how pydantic writes a recursive model
             own = own["$defs"].get(own["$ref"].rpartition("/")[2], {}) | {"$defs": own["$defs"]}
         self._wrapped = own.get("type") != "object"
-        self.schema: dict[str, Any] = _as_object(own) if self._wrapped else own
+        self.schema: dict[str, Any] = _as_object(self._checker.root) if self._wrapped else own
         """What the model is asked for: always an object, since providers take nothing else."""
         self.instruction = (
             "Answer with one JSON object and nothing else. It must follow this JSON Schema:\n"
@@ -50,33 +54,67 @@ class Output:
 
     def parse(self, text: str) -> Any:
         """The checked value, or `Mismatch`."""
-        fenced = _FENCED.fullmatch(text)
-        value = parse_json(fenced[1] if fenced else text)
+        typed = self._typed
+        keep_digits = typed is not None and typed.has_decimals
+        value = parse_answer(text, keep_digits)
         if self._wrapped and isinstance(value, dict) and value.keys() == {"value"}:
             value = value["value"]
-        if self._adapter is None:
-            return self._checker.with_defaults(
-                self._checker.accepted(value, null_means_absent=True)
-            )
         # The type is the judge. Its schema, which is far slower, explains a misfit in the
-        # model's terms, and excuses a null that stands for a field left out.
-        with contextlib.suppress(pydantic.ValidationError):
-            return self._adapter.validate_json(msgspec.json.encode(value), strict=True)
-        value = self._checker.accepted(value, null_means_absent=True)
-        try:
-            return self._adapter.validate_json(msgspec.json.encode(value))
-        except pydantic.ValidationError as error:
-            raise Mismatch.from_pydantic(error) from None
+        # model's terms, and mends a slip whose meaning is certain.
+        if typed:
+            with contextlib.suppress(Mismatch):
+                result = typed.validate(value, strict=True)
+                self._refuse_strays(value)
+                return result
+        value = self._checker.accepted(value, null_means_absent=True, keep_digits=keep_digits)
+        self._refuse_strays(value)
+        return typed.validate(value) if typed else self._checker.with_defaults(value)
+
+    def growing(self) -> GrowingJson:
+        """A reader of one answer's unchecked JSON, for display while it arrives."""
+        return GrowingJson(self._wrapped)
+
+    def _refuse_strays(self, value: Any) -> None:
+        if not (found := self._strays.find(value)):
+            return
+        if self._typed:  # it may know a field by a name that its schema does not show
+            with contextlib.suppress(Mismatch):
+                self._typed.validate(value, extra="forbid")
+                return
+        raise Mismatch([stray(*found)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Output, (self._wanted,)
 
 
+def _schema_within(given: Mapping[str, Any]) -> Any:
+    """The schema of a `response_format` in any vendor's form. A bare schema is itself."""
+    match given:
+        case {"type": "json_object"}:
+            return given.get("schema", {"type": "object"})
+        case {"json_schema": Mapping() as inner} | {"format": Mapping() as inner}:
+            return _schema_within(inner)
+        case {"schema": schema} if given.get("type", "json_schema") == "json_schema":
+            return schema
+        case {"name": str(), "parameters": schema} | {"name": str(), "input_schema": schema}:
+            return schema
+    return given
+
+
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
-    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    schema = _with_refs_under_value(schema)
+    shared = {key: schema[key] for key in _DEFINITIONS if key in schema}
     value = {key: part for key, part in schema.items() if key not in (*shared, "$schema")}
     wrapper = {"type": "object", "properties": {"value": value}, "required": ["value"]}
     return wrapper | {"additionalProperties": False} | shared
+
+
+def _with_refs_under_value(schema: dict[str, Any]) -> dict[str, Any]:
+    """Definitions stay at the root, and all else that a reference may point at moves down."""
+    schema = map_subschemas(schema, _with_refs_under_value)
+    if "$ref" in schema and not re.match(r"#/(\$defs|definitions)/", schema["$ref"]):
+        schema["$ref"] = "#/properties/value" + schema["$ref"][1:]
+    return schema
 
 
 class Outputs:

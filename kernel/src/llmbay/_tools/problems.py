@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
 Path = tuple[str | int, ...]
-_MOST_PROBLEMS = 8
+MOST_PROBLEMS = 8
 _RANGES = {
     "minimum": "at least {}",
     "maximum": "at most {}",
@@ -38,20 +38,24 @@ class Mismatch(Exception):
         self.problem = Problem(problems[0].kind, message, problems[0].field)
 
     @classmethod
+    def of(cls, kind: ProblemKind, message: str) -> Mismatch:
+        return cls([Problem(kind, message)])
+
+    @classmethod
     def from_pydantic(cls, error: pydantic.ValidationError) -> Mismatch:
         return cls(
             [
-                _problem(
+                problem(
                     "invalid_value", e["loc"], f"is invalid: {e['msg']}; got {show(e['input'])}"
                 )
-                for e in error.errors()[:_MOST_PROBLEMS]
+                for e in error.errors()[:MOST_PROBLEMS]
             ]
         )
 
 
 def problems(validator: Validator, value: Any) -> list[Problem]:
-    errors = islice(validator.iter_errors(value), _MOST_PROBLEMS)
-    return [problem for error in errors for problem in _explain(validator, error, ())]
+    errors = islice(validator.iter_errors(value), MOST_PROBLEMS)
+    return [found for error in errors for found in _explain(validator, error, ())]
 
 
 def _explain(validator: Validator, error: ValidationError, above: Path) -> list[Problem]:
@@ -62,26 +66,24 @@ def _explain(validator: Validator, error: ValidationError, above: Path) -> list[
     got = f"got {show(value)}"
     if rule == "required":
         missing = [name for name in wanted if name not in value]
-        return [_problem("missing_field", (*path, n), "is required but missing") for n in missing]
-    if rule == "additionalProperties" and "patternProperties" not in schema:
-        known = schema.get("properties", {})
-        fault = f"is not allowed; the fields are: {', '.join(known) or 'none'}"
-        extra = islice((name for name in value if name not in known), _MOST_PROBLEMS)
-        return [_problem("extra_field", (*path, name), fault) for name in extra]
+        return [problem("missing_field", (*path, n), "is required but missing") for n in missing]
+    if rule in ("additionalProperties", "unevaluatedProperties", "unevaluatedItems"):
+        is_plain = rule == "additionalProperties" and "patternProperties" not in schema
+        return [stray(path, schema.get("properties", ()) if is_plain else None)]
     if rule == "type":
         types = wanted if isinstance(wanted, str) else " or ".join(wanted)
-        return [_problem("wrong_type", path, f"must be of type {types}; {got}")]
+        return [problem("wrong_type", path, f"must be of type {types}; {got}")]
     if rule in ("enum", "const"):
         choices = show(wanted if rule == "enum" else [wanted], 400)
-        return [_problem("not_in_enum", path, f"must be one of {choices}; {got}")]
+        return [problem("not_in_enum", path, f"must be one of {choices}; {got}")]
     if rule in _RANGES:
-        return [_problem("out_of_range", path, f"must be {_RANGES[rule].format(wanted)}; {got}")]
+        return [problem("out_of_range", path, f"must be {_RANGES[rule].format(wanted)}; {got}")]
     if rule in ("anyOf", "oneOf"):
         branches = [validator.evolve(schema=branch) for branch in wanted]
-        faults = [list(islice(b.iter_errors(value), _MOST_PROBLEMS)) for b in branches]
+        faults = [list(islice(b.iter_errors(value), MOST_PROBLEMS)) for b in branches]
         if all(faults):
             return _explain_union(validator, faults, path, got)
-    return [_problem("invalid_value", path, f"must satisfy {rule}: {show(wanted)}; {got}")]
+    return [problem("invalid_value", path, f"must satisfy {rule}: {show(wanted)}; {got}")]
 
 
 def _explain_union(
@@ -92,7 +94,7 @@ def _explain_union(
         nearest = min(near, key=_distance)
         return _explain(validator, nearest[0], path)
     types = " or ".join(dict.fromkeys(str(errors[0].validator_value) for errors in faults))
-    return [_problem("wrong_type", path, f"must be of type {types}; {got}")]
+    return [problem("wrong_type", path, f"must be of type {types}; {got}")]
 
 
 def _distance(errors: list[ValidationError]) -> tuple[bool, int, int]:
@@ -100,12 +102,21 @@ def _distance(errors: list[ValidationError]) -> tuple[bool, int, int]:
     return any(error.validator == "const" for error in errors), len(errors), -len(errors[0].path)
 
 
-def _problem(kind: ProblemKind, path: Path, fault: str) -> Problem:
+def stray(path: Path, fields: Iterable[str] | None) -> Problem:
+    known = "" if fields is None else f"; the fields are: {', '.join(fields) or 'none'}"
+    return problem("extra_field", path, f"is not allowed{known}")
+
+
+def problem(kind: ProblemKind, path: Path, fault: str) -> Problem:
     field = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).removeprefix(".")
     subject = f"Field {field[:200]!r}" if field else "The value"
     return Problem(kind, f"{subject} {fault}.", field)
 
 
+def _plain(value: object) -> object:
+    return float(value) if isinstance(value, float) else repr(value)
+
+
 def show(value: Any, most: int = 80) -> str:
-    text = msgspec.json.encode(value, enc_hook=repr).decode()
+    text = msgspec.json.encode(value, enc_hook=_plain).decode()
     return text if len(text) <= most else f"{text[:most]}..."

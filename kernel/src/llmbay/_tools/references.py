@@ -22,9 +22,12 @@ def resolve_ref(root: Mapping[str, Any], ref: str) -> Any:
     if ref != "#" and not ref.startswith("#/"):
         raise LookupError(ref)
     node: Any = root
-    for step in unquote(ref).split("/")[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
-        node = node[int(name)] if isinstance(node, list) and name.isdigit() else node[name]
+    try:
+        for step in unquote(ref).split("/")[1:]:
+            name = step.replace("~1", "/").replace("~0", "~")
+            node = node[int(name)] if isinstance(node, list) and name.isdigit() else node[name]
+    except (LookupError, TypeError):
+        raise LookupError(ref) from None
     return node
 
 
@@ -68,5 +71,5 @@ def parts_in_place(root: dict[str, Any], schema: dict[str, Any]) -> list[Any]:
     parts = [resolve_ref(root, ref) for ref in refs_of(schema)]
     for keyword in ("allOf", "anyOf", "oneOf"):
         parts += schema.get(keyword, ())
-    parts += [schema[keyword] for keyword in ("if", "then", "else") if keyword in schema]
+    parts += [schema[keyword] for keyword in ("not", "if", "then", "else") if keyword in schema]
     return [*parts, *schema.get("dependentSchemas", {}).values()]

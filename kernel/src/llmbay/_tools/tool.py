@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-import typing
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -13,9 +14,12 @@ import pydantic
 
 from .._core.errors import LLMError
 from .calls import Problem, ToolCall, valid_unicode
+from .json_text import encode_json, parse_json
 from .names import sent_name
 from .problems import Mismatch
-from .schema import Schema, parse_json
+from .schema import Schema
+from .signatures import arguments_model, docstring, with_docstring_texts
+from .typed import Typed
 
 
 class ToolError(Exception):
@@ -31,7 +35,11 @@ class Tool:
     """Its calls may overlap with neighbouring calls that are marked too."""
     needs_approval: bool = False
     timeout: float | None = None
-    _typed: type[pydantic.BaseModel] | None = None
+    extras: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    """A dict's further keys, such as `cache_control`, under the name of the form that it had:
+    `chat`, `responses`, `messages` or `mcp`."""
+    _typed: Typed | None = None
+    _docstring_adds: tuple[str, dict[str, Any], dict[str, Any]] | None = None
 
     def __init__(
         self,
@@ -44,10 +52,7 @@ class Tool:
         needs_approval: bool = False,
         timeout: float | None = None,
     ) -> None:
-        if (
-            not (isinstance(name, str) and name.strip() and name.isprintable())
-            or name == "<lambda>"
-        ):
+        if not isinstance(name, str) or not name.isprintable() or name.strip() in ("", "<lambda>"):
             raise LLMError(
                 f"{name!r} cannot name a tool. Give it a name such as 'get_weather'.",
                 code="invalid_request",
@@ -55,6 +60,12 @@ class Tool:
         self.name, self.description, self.strict = name, valid_unicode(description), strict
         self._schema = Schema(parameters or {"type": "object", "properties": {}}, f"tool {name!r}")
         self.parameters = self._schema.root
+        if "object" not in self.parameters.get("type", "object"):
+            raise LLMError(
+                f"The schema of tool {name!r} is invalid: arguments are always an object. "
+                "Put this schema under `properties`.",
+                code="invalid_request",
+            )
         self._mark(concurrent, needs_approval, timeout)
         self.memo: dict[Hashable, Any] = {}
         """Where plugins keep what they derive from this tool."""
@@ -78,8 +89,8 @@ class Tool:
             described, hidden = function.func, hidden | function.keywords.keys()
         name = name or getattr(described, "__name__", "")
         try:
-            typed = _arguments_model(function, _namespace(described), name, hidden)
-            parameters = typed.model_json_schema()
+            typed = Typed(arguments_model(function, described, name, hidden))
+            parameters = typed.adapter.json_schema()
         except (pydantic.PydanticUserError, NameError, SyntaxError, TypeError) as error:
             raise LLMError(
                 f"The function {name!r} cannot be a tool: {str(error).splitlines()[0]}. Give it "
@@ -88,7 +99,10 @@ class Tool:
             ) from None
         for schema in (parameters, *parameters["properties"].values()):
             schema.pop("title", None)  # it repeats the name, at a price in tokens
-        tool = cls(name, description or inspect.getdoc(described) or "", parameters, strict=strict)
+        text = docstring(described)
+        tool = cls(name, description or text, with_docstring_texts(parameters, text), strict=strict)
+        tool._docstring_adds = text, tool.parameters, parameters
+        tool._schema.of_type = True
         tool.function, tool._typed = function, typed
         tool._mark(concurrent, needs_approval, timeout)
         return tool
@@ -105,27 +119,50 @@ class Tool:
         arguments = call.arguments
         if self._typed is None:
             return arguments
-        if call.checked:  # the function's own defaults, which their JSON form may not do justice
-            arguments = self._schema.accepted(parse_json(call.raw), null_means_absent=self.strict)
-        value = self._typed.model_validate_json(msgspec.json.encode(arguments))
-        return {str(f.alias): getattr(value, key) for key, f in self._typed.model_fields.items()}
+        # `arguments` has neither a number's own digits nor the function's own defaults.
+        if call.checked or self._typed.has_decimals:
+            arguments = self._accepted(self._written(call))
+        value = self._typed.validate(arguments)
+        return {str(f.alias): getattr(value, key) for key, f in type(value).model_fields.items()}
 
     def check(self, call: ToolCall) -> ToolCall:
         """The call with its defaults filled in, or with `error` set."""
         try:
-            written = parse_json(call.raw)
-            if not isinstance(written, dict):
-                raise Mismatch([Problem("wrong_type", "The arguments must be a JSON object.")])
-            given = self._schema.accepted(written, null_means_absent=self.strict)
+            written = self._written(call)
+            given = self._accepted(written)
             if self._typed:
-                self._typed.model_validate_json(msgspec.json.encode(given))
+                self._typed.validate(given)
+            arguments = self._schema.with_defaults(given)
         except Mismatch as mismatch:
             return msgspec.structs.replace(call, error=mismatch.problem)
-        except pydantic.ValidationError as error:
-            return msgspec.structs.replace(call, error=Mismatch.from_pydantic(error).problem)
-        arguments = self._schema.with_defaults(given)
-        checked = None if arguments == written else msgspec.json.encode(arguments).decode()
+        checked = None if arguments == written else encode_json(arguments).decode()
         return msgspec.structs.replace(call, checked=checked)
+
+    @property
+    def _keeps_digits(self) -> bool:
+        return self._typed is not None and self._typed.has_decimals
+
+    def _written(self, call: ToolCall) -> Any:
+        return parse_json(call.raw, self._keeps_digits)
+
+    def _accepted(self, written: Any) -> Any:
+        if isinstance(written, str):  # the whole object may have been sent as its JSON text
+            with contextlib.suppress(Mismatch):
+                written = parse_json(written, self._keeps_digits)
+        if not isinstance(written, dict):
+            raise Mismatch.of("wrong_type", "The arguments must be a JSON object.")
+        return self._schema.accepted(
+            written, null_means_absent=self.strict, keep_digits=self._keeps_digits
+        )
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """All that the model is told of the tool, as JSON that a cache can key on."""
+        description, parameters, bare = self._docstring_adds or (None, None, None)
+        # What the schema repeats from the description need not count twice.
+        is_as_made = description == self.description and parameters is self.parameters
+        told = self.name, self.description, bare if is_as_made else self.parameters, self.strict
+        return (*told, self.extras) if self.extras else told
 
     def copy_for(self, function: Callable[..., Any] | None) -> Tool:
         """A tool of the caller's own, which shares all that was derived from this one."""
@@ -135,7 +172,7 @@ class Tool:
 
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self)[name] = value
-        if name in ("name", "description", "parameters", "strict"):
+        if name in ("name", "description", "parameters", "strict", "extras"):
             self.memo = {}  # what was derived no longer holds, and may be shared
 
     def __repr__(self) -> str:
@@ -144,7 +181,33 @@ class Tool:
     def __reduce__(self) -> tuple[Any, ...]:
         state = (self.name, self.description, self.parameters, self.strict, self.function)
         marks = {name: getattr(self, name) for name in ("concurrent", "needs_approval", "timeout")}
-        return _unpickle, state, marks
+        return _unpickle, state, marks | {"extras": dict(self.extras)}
+
+
+class VendorTool(Tool):
+    """A tool that its vendor defines, such as a web search. It is sent as it was given.
+
+    The server runs most of these. For one that the program runs, such as Claude's `memory`, only
+    the vendor has the schema, so a call is checked for no more than being a JSON object.
+    """
+
+    def __init__(self, definition: dict[str, Any]) -> None:
+        labels = (definition.get(key) for key in ("name", "server_label", "mcp_server_name"))
+        super().__init__(next(filter(None, labels), definition["type"]))
+        self.definition = definition
+
+    def check(self, call: ToolCall) -> ToolCall:
+        if "name" in self.definition:
+            return super().check(call)
+        problem = Problem("unknown_tool", f"The server runs {self.name!r}; it is no function.")
+        return msgspec.structs.replace(call, error=problem)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return (self.definition,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VendorTool, (self.definition,), super().__reduce__()[2] | {"function": self.function}
 
 
 def own_name(name: str, tools: Iterable[Tool]) -> str:
@@ -165,27 +228,3 @@ def _unpickle(
     return Tool.from_function(
         function, name=name, description=description, strict=strict, hide=hide
     )
-
-
-def _namespace(function: Callable[..., Any]) -> dict[str, Any]:
-    return getattr(inspect.unwrap(function), "__globals__", None) or dict(
-        getattr(inspect.getmodule(function), "__dict__", {})
-    )
-
-
-def _arguments_model(
-    function: Callable[..., Any], namespace: dict[str, Any], name: str, hide: set[str]
-) -> type[pydantic.BaseModel]:
-    fields: dict[str, Any] = {}
-    for key, parameter in inspect.signature(function).parameters.items():
-        if key in hide:
-            continue
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"its parameter {key!r} cannot be passed by name")
-        kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
-        if isinstance(kind, str):  # one by one: a hidden type may exist only for type checkers
-            kind = eval(kind, namespace)
-        default = ... if parameter.default is parameter.empty else parameter.default
-        # Aliased, because parameters such as `schema` or `_id` cannot name a pydantic field.
-        fields[f"field_{key}"] = (typing.Annotated[kind, pydantic.Field(alias=key)], default)
-    return pydantic.create_model(name, __config__={"extra": "forbid"}, **fields)

@@ -131,7 +131,7 @@ class _Job:
         self._options, sample = reusable(kernel.host, options | {"model": model})
         if model:
             self._check_route(model)
-        tools = [(tool.name, tool.description, tool.parameters) for tool in sample.tools]
+        tools = [tool.identity[:3] for tool in sample.tools]
         schema = sample.output and sample.output.schema
         self._digest = options_digest(
             [model, options.get("system"), template, sample.params.shown(), tools, schema]

@@ -4,27 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Raw
-from msgspec.json import encode
-
-from llmbay import Call, LLMError, Output, Params, Tool, sent_name
+from llmbay import Call, LLMError, Params, sent_name
 from llmbay_llm_http import (
-    StrictRules,
-    encoded,
     json_body,
+    may_constrain,
     split_system,
-    strict_schema,
-    tool_schema,
 )
 
 from ._history import history
 from ._settings import AnthropicRoute
-from ._stream import PROTOCOL
+from ._tools import Schemas, has_cache_mark
 
 VERSION = "2026-10-21"
 _LAST_VERSION_WITH_SAMPLING = "2023-06-01"
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
-_RULES = StrictRules(optional_fields=True, recursion=False, bounds=())
 _LEAST_BUDGET = 1024
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768, "max": 60_000}
 
@@ -34,6 +27,7 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
     request, params = call.request, call.request.params
     system, messages = split_system(request.messages)
     system_blocks, turns, is_marked = history(messages, request.model)
+    is_marked = is_marked or any(map(has_cache_mark, request.tools))
     body: dict[str, Any] = {
         "model": request.model_id,
         "stream": streams,
@@ -50,16 +44,21 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
         "cache_control": None if is_marked else _cache_control(call),
         **_thinking(call),
     }
-    if request.output and call.facts.json_schema is not False:
-        if schema := _output_schema(request.output):
+    schemas = Schemas(request)
+    if request.tools:
+        body |= {"tools": schemas.tools(request.tools), "tool_choice": _choice(params)}
+    if (
+        request.output
+        and call.facts.json_schema is not False
+        and may_constrain(call, by_default=True)
+    ):
+        if schema := schemas.output(request.output):
             body.setdefault("output_config", {})["format"] = {
                 "type": "json_schema",
                 "schema": schema,
             }
         elif call.facts.json_schema:  # for any other model, the kernel has already asked in words
             system = f"{system}\n\n{request.output.instruction}".lstrip()
-    if request.tools:
-        body |= {"tools": encoded(request.tools, PROTOCOL, _tool), "tool_choice": _choice(params)}
     if system and system_blocks:
         system_blocks.insert(0, {"type": "text", "text": system})
     body |= {"system": system_blocks or system or None, "messages": turns}
@@ -108,12 +107,6 @@ def _thinking(call: Call) -> dict[str, Any]:
     return shown if call.facts.default_effort not in (None, "none") and not forced else {}
 
 
-def _tool(tool: Tool) -> Raw:
-    fields: dict[str, Any] = {"name": sent_name(tool.name), "description": tool.description}
-    fields["input_schema"] = tool_schema(tool, _RULES)
-    return Raw(encode(fields | {"strict": True} if tool.strict else fields))
-
-
 def _choice(params: Params) -> dict[str, Any] | None:
     name = params.tool_choice and sent_name(params.tool_choice)
     one_at_a_time = params.parallel_tool_calls is False
@@ -124,12 +117,3 @@ def _choice(params: Params) -> dict[str, Any] | None:
     return (
         choice | {"disable_parallel_tool_use": True} if one_at_a_time and kind != "none" else choice
     )
-
-
-def _output_schema(output: Output) -> Any:
-    if PROTOCOL not in output.memo:
-        try:
-            output.memo[PROTOCOL] = strict_schema(output.schema, _RULES, "output=")
-        except LLMError:
-            output.memo[PROTOCOL] = None
-    return output.memo[PROTOCOL]

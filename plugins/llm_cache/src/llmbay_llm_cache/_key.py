@@ -30,7 +30,7 @@ def request_digest(request: Request, generation: Generation) -> bytes:
         (facts.json_schema, facts.json_mode),
         # To send no max_tokens is to ask for the model's limit.
         ({"max_tokens": facts.max_output} if facts.max_output else {}) | request.params.given(),
-        [(tool.name, tool.description, tool.parameters, tool.strict) for tool in request.tools],
+        [tool.identity for tool in request.tools],
         request.output and request.output.schema,
     ]
     if Verbatim in request.context:

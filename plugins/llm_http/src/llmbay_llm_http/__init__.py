@@ -22,12 +22,15 @@ from ._schemas import (
     OPENAI_RULES,
     StrictRules,
     function_fields,
+    may_constrain,
     schema_format,
     strict_schema,
+    tool_extras,
     tool_schema,
 )
 from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, split_endpoint, with_urls
 from ._streaming import Post, ask, stream
+from ._tool_schemas import object_schema
 from ._usage import usage_from
 from ._workarounds import adopt, is_adopted
 
@@ -53,7 +56,9 @@ __all__ = [
     "json_body",
     "list_models",
     "logprobs_from",
+    "may_constrain",
     "object_arguments",
+    "object_schema",
     "other_fields",
     "own_route",
     "own_state",
@@ -68,6 +73,7 @@ __all__ = [
     "stream",
     "stream_chat",
     "strict_schema",
+    "tool_extras",
     "tool_schema",
     "usage_from",
     "with_urls",

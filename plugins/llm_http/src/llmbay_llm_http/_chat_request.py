@@ -24,6 +24,8 @@ from llmbay import (
     Text,
     Tool,
     ToolResult,
+    VendorTool,
+    deep_merge,
     essential_fields,
     extra_fields,
     openai_part,
@@ -42,7 +44,7 @@ from ._encoding import (
     result_text,
     split_system,
 )
-from ._schemas import function_fields, schema_format
+from ._schemas import function_fields, may_constrain, schema_format, tool_extras
 from ._streaming import Post, ask
 from ._workarounds import adopt, is_adopted
 
@@ -95,15 +97,17 @@ def _post(call: Call, dialect: ChatDialect, streams: bool) -> Post:
     )
     if asks_for_usage:
         body["stream_options"] = {"include_usage": True}
-    if request.output and call.facts.json_schema is not False:
+    output = request.output if request.output and may_constrain(call) else None
+    if output and call.facts.json_schema is not False:
         body["response_format"] = {
             "type": "json_schema",
-            "json_schema": schema_format(request.output),
+            "json_schema": schema_format(output),
         }
-    elif request.output and call.facts.json_mode:
+    elif output and call.facts.json_mode:
         body["response_format"] = {"type": "json_object"}
     if request.tools:
-        body["tools"] = encoded(request.tools, PROTOCOL, _tool)
+        refs = call.facts.schema_refs is not False
+        body["tools"] = encoded(request.tools, f"{PROTOCOL} {refs}", lambda t: _tool(t, refs))
     body["messages"] = _messages(request, dialect)
     headers = request.params.extra_headers
     return Post("/chat/completions", json_body(body, request), ChatDecoder(), headers, instead)
@@ -143,8 +147,11 @@ def _parameters(request: Request, dialect: ChatDialect) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _tool(tool: Tool) -> Raw:
-    return Raw(encode({"type": "function", "function": function_fields(tool)}))
+def _tool(tool: Tool, refs: bool) -> Raw:
+    if isinstance(tool, VendorTool):
+        return Raw(encode(tool.definition))
+    fields = {"type": "function", "function": function_fields(tool, refs)}
+    return Raw(encode(deep_merge(fields, tool_extras(tool, "chat"))))
 
 
 def _messages(request: Request, dialect: ChatDialect) -> list[Any]:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 
-from llmbay import LLMError, Output, Tool, resolve_ref, sent_name
+from llmbay import Call, LLMError, Output, Tool, resolve_ref, sent_name
 
-from ._tool_schemas import object_schema
+from ._tool_schemas import object_schema, without_refs
 
 _KEPT = {"type", "enum", "const", "description", "title"}
 _IGNORED = {"$defs", "definitions", "$schema", "$id", "$comment", "discriminator", "required"}
@@ -58,11 +58,36 @@ def tool_schema(tool: Tool, rules: StrictRules) -> dict[str, Any]:
     return strict_schema(schema, rules, f"tool {tool.name!r}")
 
 
-def function_fields(tool: Tool) -> dict[str, Any]:
-    """A tool as both of OpenAI's protocols describe it."""
+def function_fields(tool: Tool, refs: bool = True) -> dict[str, Any]:
+    """A tool as both of OpenAI's protocols describe it, with or without `$ref`."""
     fields: dict[str, Any] = {"name": sent_name(tool.name), "description": tool.description}
-    fields["parameters"] = tool_schema(tool, OPENAI_RULES)
+    schema = tool_schema(tool, OPENAI_RULES)
+    fields["parameters"] = schema if refs else without_refs(schema)
     return fields | {"strict": True} if tool.strict else fields
+
+
+def tool_extras(tool: Tool, form: str, understood: Collection[str] = ()) -> dict[str, Any]:
+    """The further keys of a tool that was given in this form, or those that it understands."""
+    return {
+        key: value
+        for given_as, extras in tool.extras.items()
+        for key, value in extras.items()
+        if given_as == form or key in understood
+    }
+
+
+def may_constrain(call: Call, by_default: bool = False) -> bool:
+    """Whether to hold the answer to JSON. Many servers' grammars leave no way to call a tool.
+
+    `by_default` is the answer for a model of which nothing is known. Where the answer is no, the
+    kernel has asked for the schema in words.
+    """
+    facts = call.facts
+    if not call.request.tools:
+        return True
+    if facts.schema_with_tools is not None:
+        return facts.schema_with_tools
+    return by_default or facts.json_schema is not None
 
 
 def schema_format(output: Output) -> dict[str, Any]:
@@ -71,7 +96,10 @@ def schema_format(output: Output) -> dict[str, Any]:
         try:
             schema, strict = strict_schema(output.schema, OPENAI_RULES, "output="), True
         except LLMError:
-            schema, strict = output.schema, False
+            # Vendors demand `properties`, and some grammars then allow no other key unless told.
+            no_fields = {"properties": {}, "additionalProperties": True}
+            is_bare = "properties" not in output.schema
+            schema, strict = no_fields | output.schema if is_bare else output.schema, False
         output.memo[schema_format] = {"name": "output", "schema": schema, "strict": strict}
     described: dict[str, Any] = output.memo[schema_format]
     return described

@@ -7,6 +7,7 @@ from typing import Any
 _NO_DOCUMENTS: dict[str, Any] = {"documents": False}
 _NO_TOP_K: dict[str, Any] = {"refuses": ["top_k"]}
 _STRICT: dict[str, Any] = {"extensions": []}  # The server refuses fields that it does not know.
+_SCHEMA_OR_TOOLS: dict[str, Any] = {"schema_with_tools": False}
 
 # `key_optional` and `every_model` describe the route; all else could be written under it.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -35,14 +36,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "base_url": "https://api.groq.com/openai/v1",
         "api_key_env": "GROQ_API_KEY",
         "dialect": _STRICT | {"max_tokens_field": "max_completion_tokens", "stream_options": False},
-        "every_model": _NO_DOCUMENTS | _NO_TOP_K,
+        "every_model": _NO_DOCUMENTS | _NO_TOP_K | _SCHEMA_OR_TOOLS,
     },
     "llama.cpp": {
         "base_url": "http://localhost:8080/v1",
         "api_key_env": "LLAMA_API_KEY",
         "key_optional": True,
         "dialect": {"reasoning_field": "reasoning_content"},
-        "every_model": _NO_DOCUMENTS,
+        "every_model": _NO_DOCUMENTS | _SCHEMA_OR_TOOLS,
     },
     "mistral": {
         "base_url": "https://api.mistral.ai/v1",
@@ -65,6 +66,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             "documents": False,
             "refuses": ["tool_choice", "strict_tools", "image_urls", "top_k"],
             "cuts_prompts": True,
+            "schema_with_tools": False,
+            "schema_refs": False,
         },
     },
     "openrouter": {
@@ -77,6 +80,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "api_key_env": "VLLM_API_KEY",
         "key_optional": True,
         "dialect": {"reasoning_field": "reasoning"},
-        "every_model": _NO_DOCUMENTS,
+        "every_model": _NO_DOCUMENTS | _SCHEMA_OR_TOOLS,
     },
 }

@@ -23,6 +23,7 @@ from llmbay import (
     Tool,
     ToolCall,
     ToolResult,
+    VendorTool,
     essential_fields,
     extra_fields,
     sent_name,
@@ -37,12 +38,14 @@ from llmbay_llm_http import (
     is_adopted,
     is_plain_text,
     json_body,
+    may_constrain,
     object_arguments,
     own_state,
     ready_to_send,
     result_text,
     schema_format,
     split_system,
+    tool_extras,
     without_state,
 )
 
@@ -105,15 +108,19 @@ def _parameters(call: Call) -> dict[str, Any]:
         if choice not in (None, "auto", "none", "required"):
             choice = {"type": "function", "name": sent_name(choice)}
         fields |= {"tool_choice": choice, "parallel_tool_calls": params.parallel_tool_calls}
-    if request.output and facts.json_schema is not False:
-        fields["text"] = {"format": {"type": "json_schema", **schema_format(request.output)}}
-    elif request.output and facts.json_mode:
+    output = request.output if request.output and may_constrain(call) else None
+    if output and facts.json_schema is not False:
+        fields["text"] = {"format": {"type": "json_schema", **schema_format(output)}}
+    elif output and facts.json_mode:
         fields["text"] = {"format": {"type": "json_object"}}
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def _tool(tool: Tool) -> Raw:
-    return Raw(encode({"type": "function", "strict": False} | function_fields(tool)))
+    if isinstance(tool, VendorTool):
+        return Raw(encode(tool.definition))
+    fields = {"type": "function", "strict": False} | function_fields(tool)
+    return Raw(encode(fields | tool_extras(tool, "responses", ["defer_loading"])))
 
 
 def _items(message: Message, model: str) -> list[Any]:
