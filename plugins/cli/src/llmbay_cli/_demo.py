@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from llmbay_testing import ScriptedServer
 
 _PLUGINS = ("credentials_local", "llm_openai", "llm_retry", "settings_file")
-_USER_VARIABLES = re.compile(r"(?i).*_(KEY(_FILE)?|BASE_URL|API_BASE|PROXY)|LLMBAY_.*")
+_USER_VARIABLES = re.compile(r"(?i).*_(API_KEY|BASE_URL|API_BASE|PROXY)|LLMBAY_.*")
 _KEY_NAME, _OLD_KEY, _NEW_KEY = "LLMBAY_DEMO_KEY", "old-demo-key", "new-demo-key"
 _RETRY_AFTER = 60  # seconds
 _TIMEOUT = 5  # seconds for anything that should happen at once
