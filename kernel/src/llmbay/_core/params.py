@@ -56,10 +56,12 @@ class Params(Settings):
 
     @field_validator("tool_choice", mode="before")
     @classmethod
-    def _name_from_openai_form(cls, choice: Any) -> Any:
+    def _name_from_a_vendors_form(cls, choice: Any) -> Any:
         match choice:
             case {"function": {"name": name}} | {"name": name}:
                 return name
+            case {"type": "auto" | "none" | "any" as kind} if len(choice) == 1:
+                return "required" if kind == "any" else kind
         return choice
 
     @field_validator("extra_headers")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Raw
 
@@ -28,12 +28,6 @@ from llmbay_llm_http import call_id, encoded, object_arguments, own_state, ready
 from ._stream import PROTOCOL, UNBOUND
 
 _CACHE_MARKS = ("cache_control",)
-
-
-class _Encoded(NamedTuple):
-    role: str
-    content: list[Any]
-    has_cache_mark: bool
 
 
 def history(messages: Sequence[Message], model: str) -> tuple[list[Any], list[Any], bool]:
@@ -75,7 +69,8 @@ def has_lost_binding(request: Request) -> bool:
     return False
 
 
-def _encode(message: Message, model: str) -> _Encoded:
+def _encode(message: Message, model: str) -> tuple[str, list[Any], bool]:
+    """The role that it is sent in, its content, and whether that has a cache mark."""
     extra_fields(message, PROTOCOL)  # This protocol has none, so it only refuses another's.
     blocks: Sequence[Block] = message.blocks
     role = "user" if message.role == "tool" else message.role
@@ -85,7 +80,7 @@ def _encode(message: Message, model: str) -> _Encoded:
     parts = [part for block in blocks if (part := _part(block, message.is_from(model)))]
     while parts and "thinking" in parts[-1]["type"]:  # a turn cannot end in it
         parts.pop()
-    return _Encoded(role, ready_to_send(parts, message), any(map(_has_cache_mark, parts)))
+    return role, ready_to_send(parts, message), any(map(_has_cache_mark, parts))
 
 
 def _has_cache_mark(part: dict[str, Any]) -> bool:
@@ -95,9 +90,7 @@ def _has_cache_mark(part: dict[str, Any]) -> bool:
 
 def _part(block: Block, is_maker: bool) -> dict[str, Any] | None:
     fields = _fields(block, is_maker)
-    return (
-        fields | extra_fields(block, PROTOCOL, _CACHE_MARKS) if fields and block.extra else fields
-    )
+    return fields and fields | extra_fields(block, PROTOCOL, _CACHE_MARKS)
 
 
 def _source(block: Image | Document) -> dict[str, Any]:

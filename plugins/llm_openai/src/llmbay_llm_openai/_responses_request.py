@@ -178,11 +178,11 @@ def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
 
 def _result(result: ToolResult) -> dict[str, Any]:
     output: Any = result_text(result)
-    extra_fields(result, PROTOCOL)  # This protocol has none, so it only refuses another's.
     if not is_plain_text(result.content):
         flag = [Text("Error:")] if result.is_error else []
         output = [_part(block) for block in (*flag, *result.content)]
-    return {"type": "function_call_output", "call_id": call_id(result.call_id), "output": output}
+    item = {"type": "function_call_output", "call_id": call_id(result.call_id), "output": output}
+    return item | extra_fields(result, PROTOCOL)
 
 
 def _part(block: Text | Image | Document | Opaque) -> dict[str, Any]:
@@ -197,7 +197,7 @@ def _part(block: Text | Image | Document | Opaque) -> dict[str, Any]:
     if block.is_text:
         return {"type": "input_text", "text": block.as_prompt(), **extra}
     if block.is_inline:
-        source = {"filename": block.name or "document.pdf", "file_data": block.url}
+        source = {"filename": block.name or "document.pdf", "file_data": block.url_to_send}
     else:
         source = {"file_id": block.file_id} if block.file_id else {"file_url": block.url}
     return {"type": "input_file", **source, **extra}

@@ -72,7 +72,7 @@ def openai_part(block: Content, cache_marks: Collection[str] = CACHE_MARKS) -> d
     if block.file_id:
         file = {"file_id": block.file_id} | ({"filename": block.name} if block.name else {})
     elif block.is_inline or block.given_as:
-        file = {"filename": block.name or "document.pdf", "file_data": block.url}
+        file = {"filename": block.name or "document.pdf", "file_data": block.url_to_send}
     else:
         raise _no_part("a document by URL. Download it and use Document.load")
     return {"type": "file", "file": file, **extra}

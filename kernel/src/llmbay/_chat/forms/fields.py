@@ -20,7 +20,7 @@ from ..messages import Message
 Fields = Mapping[str, Any]
 PartReader = Callable[[Any], Block]
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
-_LABELS = ("title", "toolset_name")  # The content is whole without them.
+_LABELS = ("title", "name", "namespace", "toolset_name", "caller")  # None of these is content.
 
 
 def plain(given: Any) -> Any:

@@ -24,12 +24,15 @@ from .fields import (
 PROTOCOL = "responses"
 _MESSAGE_KEYS = {"type", "role", "content", "id", "status", "phase"}
 _SERVER_WORK = ("_call", "_list_tools", "_request", "program", "program_output")
-_CALLERS_ITEMS = ("_output", "_response", "_trigger", "_reference", "_tools", "_update")
+_CALLERS_ITEMS = (
+    *("_output", "_response", "_tools", "_update", "_reference"),
+    *("_trigger", "_deadline", "_reminder", "compaction"),
+)
 
 
 def is_item(item: Fields) -> bool:
     """A message may leave out its type, and then only these fields tell it from one of Chat."""
-    return "type" in item or "phase" in item or "status" in item
+    return "type" in item or (item.get("role") != "tool" and ("phase" in item or "status" in item))
 
 
 def read_item(item: Fields, read_part: PartReader) -> Message | None:
@@ -41,7 +44,8 @@ def read_item(item: Fields, read_part: PartReader) -> Message | None:
             return _from_model(_call(item))
         case "function_call_output":
             content = tuple(read_content(item["output"], read_part))
-            return Message("tool", (ToolResult(item["call_id"], content),))
+            extra = kept(PROTOCOL, other_than(item, "type", "call_id", "output", "id", "status"))
+            return Message("tool", (ToolResult(item["call_id"], content, extra=extra),))
         case "reasoning":
             parts = map(plain, item.get("summary") or item.get("content") or ())
             text = "\n\n".join([part["text"] for part in parts])
@@ -49,7 +53,7 @@ def read_item(item: Fields, read_part: PartReader) -> Message | None:
             return _from_model(Reasoning(text, state))
     if kind.endswith(_SERVER_WORK) or item.get("execution") == "server":
         return _from_model(Opaque(as_given(PROTOCOL, item)))
-    if kind.endswith(_CALLERS_ITEMS) or kind == "compaction":
+    if kind.endswith(_CALLERS_ITEMS):
         return Message("user", (Opaque(as_given(PROTOCOL, item), essential=True),))
     return None
 
