@@ -1,5 +1,7 @@
+import json
 from typing import Literal
 
+import jsonschema
 import pydantic
 import pytest
 
@@ -54,3 +56,75 @@ def test_an_invalid_schema_is_refused_before_the_call(kernel, model):
     with pytest.raises(LLMError, match="schema of output= is invalid"):
         kernel.complete("Go", output={"type": "thing"})
     assert model.requests == []
+
+
+NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {"type": "json_schema", "json_schema": {"name": "n", "strict": True, "schema": NAMED}},
+        {"name": "n", "schema": NAMED},
+        {"format": {"type": "json_schema", "name": "n", "schema": NAMED}},
+        {"type": "json_object", "schema": NAMED},
+    ],
+)
+def test_a_response_format_stands_for_the_schema_within(kernel, model, wanted):
+    model.answers('{"name": 1}')
+    with pytest.raises(LLMError, match="must be of type string"):
+        kernel.complete("Go", output=wanted)
+    assert model.requests[0].output.schema == NAMED
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Sure! {"name": "Li}ma"} Anything else?',
+        'As [1] says of {name}:\n```json\n{"name": "Li}ma"}\n```\nSee [this](link).',
+        json.dumps('{"name": "Li}ma", "twins": "[]"}'),
+    ],
+)
+def test_one_value_amid_prose_is_the_output(kernel, model, text):
+    model.answers(text)
+    assert kernel.complete("Go", output=City).output == City(name="Li}ma")
+
+
+class Basket(pydantic.BaseModel, populate_by_name=True):
+    items: list[str] = pydantic.Field([], alias="goods")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "text"),
+    [
+        (City, 'Here: {"name": "Lima", "twins": [{"name": "Quito"}'),
+        (City, 'Here: {name: "Lima", twin: {"name": "Quito"}}'),
+        (City, 'Not {"name": "Lima"} but {"name": "Quito",}'),
+        (list[int], "I cannot say; see [1]."),
+        (Basket, "I would write {} here."),
+        (Basket, '{"Basket": {"goods": ["rye"]}}'),
+        (Basket | None, '{"value": {"type": "object", "properties": {"goods": ["rye"]}}}'),
+        (list[Basket], '[{"goods": []}, {"Basket": {"goods": ["rye"]}}]'),
+        (Basket.model_json_schema(), '{"result": {"goods": ["rye"]}}'),
+    ],
+)
+def test_what_is_not_certain_is_not_the_output(kernel, model, wanted, text):
+    model.answers(text)
+    with pytest.raises(LLMError) as caught:
+        kernel.complete("Go", output=wanted)
+    assert caught.value.code == "invalid_output"
+
+
+@pytest.mark.parametrize(
+    ("text", "items"), [("{}", []), ('{"items": ["a"]}', ["a"]), ('{"goods": [], "why": 1}', [])]
+)
+def test_defaults_and_other_names_of_a_field_still_pass(kernel, model, text, items):
+    model.answers(text)
+    assert kernel.complete("Go", output=Basket).output.items == items
+
+
+def test_a_reference_to_the_root_survives_wrapping(kernel, model):
+    nested = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]}}
+    model.answers('{"value": [1, [2]]}')
+    assert kernel.complete("Go", output=nested).output == [1, [2]]
+    jsonschema.validate({"value": [1, [2]]}, model.requests[0].output.schema)

@@ -30,15 +30,6 @@ BOOK = Tool(
 )
 
 
-@pytest.fixture
-def called(kernel, model):
-    def called(tool, arguments, name=None):
-        model.answers(calls=[(name or to_tools([tool])[0].name, arguments)])
-        return kernel.complete("Go", tools=[tool]).tool_calls[0]
-
-    return called
-
-
 def test_defaults_are_filled_in_at_every_depth(called):
     call = called(BOOK, {"seats": 2, "pets": [{}]})
     assert call.arguments == {"seats": 2, "deck": "lower", "pets": [{"legs": 4}]}
@@ -135,11 +126,6 @@ def test_a_ref_under_a_foreign_id_is_not_fetched_either(called, scripted_server)
     with pytest.raises(LLMError, match="schema of tool 'f' is invalid"):
         called(tool, {"x": 1})
     assert scripted_server.connections == 0
-
-
-def test_an_invalid_schema_never_passes_a_call(called):
-    with pytest.raises(LLMError, match="schema of tool 'f' is invalid"):
-        called(Tool("f", parameters={"type": "objekt"}), {})
 
 
 @pytest.mark.parametrize(

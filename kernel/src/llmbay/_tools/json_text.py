@@ -15,7 +15,7 @@ MAX_NESTING = 64
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _OPENING = re.compile(r"[{\[]")
 _BRACKET_OR_STRING = re.compile(r'[{}\[\]]|"(?:[^"\\]|\\.)*+"?', re.DOTALL)
-_MEANT_AS_JSON = re.compile(r"""[{\[\s]*+["']|[{\[\s]*+\w+\s*:""")
+_MEANT_AS_JSON = re.compile(r"""[{\[\s]*+["']|[\[\s]*+\{\s*+\w++\s*:""")
 
 
 class Written(float):

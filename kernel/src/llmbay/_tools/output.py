@@ -104,7 +104,7 @@ def _schema_within(given: Mapping[str, Any]) -> Any:
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     schema = _with_refs_under_value(schema)
     shared = {key: schema[key] for key in _DEFINITIONS if key in schema}
-    value = {key: part for key, part in schema.items() if key not in (*shared, "$schema")}
+    value = {key: part for key, part in schema.items() if key not in (*shared, "$schema", "$id")}
     wrapper = {"type": "object", "properties": {"value": value}, "required": ["value"]}
     return wrapper | {"additionalProperties": False} | shared
 

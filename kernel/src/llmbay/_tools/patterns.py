@@ -24,7 +24,7 @@ _CLASSES = {
 _ANYTHING = r"\x00-\U0010ffff"
 _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "b": "\b", "0": "\0"}
 _ESCAPE = (
-    r"\\(?:[pP]\{[^{}]*\}|u\{[0-9a-fA-F]+\}|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}"
+    r"\\(?:[pP](?:\{[^{}]*\}|[A-Z])|u\{[0-9a-fA-F]+\}|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}"
     r"|U[0-9a-fA-F]{8}|x[0-9a-fA-F]{2}|c[A-Za-z]|.)"
 )
 _TOKEN = re.compile(

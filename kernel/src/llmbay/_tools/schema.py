@@ -16,7 +16,7 @@ from .._core.errors import LLMError
 from .json_text import too_deep
 from .patterns import TooSlow
 from .problems import Mismatch, problems, show
-from .references import reachable
+from .references import map_subschemas, reachable
 from .rewrites import FillDefaults, Fits, Mend, Rewrite
 from .shape import fault_of
 
@@ -42,7 +42,7 @@ class Schema:
         with self._checking() as fits:
             if self._validator.is_valid(value):
                 return value
-            value = Mend(self.root, fits, null_means_absent, keep_digits)(value, self.root)
+            value = Mend(self._rules, fits, null_means_absent, keep_digits)(value, self._rules)
             if found := problems(self._validator, value):
                 raise Mismatch(found)
             return value
@@ -52,17 +52,21 @@ class Schema:
 
     def rewritten(self, value: Any, rewrite: type[Rewrite]) -> Any:
         with self._checking() as fits:
-            return rewrite(self.root, fits)(value, self.root)
+            return rewrite(self._rules, fits)(value, self._rules)
 
     @cached_property
     def _has_defaults(self) -> bool:
         return any("default" in node for node in reachable(self.root))
 
     @cached_property
+    def _rules(self) -> dict[str, Any]:
+        return _without_dialect(self.root)
+
+    @cached_property
     def _validator(self) -> Validator:
         from .validator import make
 
-        return make(self.root, self.of_type)
+        return make(self._rules, self.root.get("$schema", ""), self.of_type)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[Fits]:
@@ -81,3 +85,10 @@ class Schema:
 
     def _invalid(self, reason: str) -> LLMError:
         return LLMError(f"The schema of {self._owner} is invalid: {reason}.", "invalid_request")
+
+
+def _without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
+    """Wherever `$schema` was left in, it would bring back jsonschema's own keywords."""
+    rules = map_subschemas(schema, _without_dialect)
+    rules.pop("$schema", None)
+    return rules

@@ -192,12 +192,14 @@ class VendorTool(Tool):
     """
 
     def __init__(self, definition: dict[str, Any]) -> None:
-        labels = (definition.get(key) for key in ("name", "server_label", "mcp_server_name"))
+        inner = definition.get(definition["type"]) or definition.get("function")
+        fields = inner | definition if isinstance(inner, dict) else definition
+        labels = (fields.get(key) for key in ("name", "server_label", "mcp_server_name"))
         super().__init__(next(filter(None, labels), definition["type"]))
-        self.definition = definition
+        self.definition, self._is_called = definition, "name" in fields
 
     def check(self, call: ToolCall) -> ToolCall:
-        if "name" in self.definition:
+        if self._is_called:
             return super().check(call)
         problem = Problem("unknown_tool", f"The server runs {self.name!r}; it is no function.")
         return msgspec.structs.replace(call, error=problem)

@@ -25,6 +25,15 @@ class _MarkingNumbers(GenerateJsonSchema):
     def float_schema(self, schema: Any) -> dict[str, Any]:
         return super().float_schema(schema) | {NUMBER_MARK: "float"}
 
+    def union_schema(self, schema: Any) -> dict[str, Any]:
+        """`Decimal | str` would take a number's digits for a string, so it gets the number."""
+        union = super().union_schema(schema)
+        if any(branch.get("type") == "string" for branch in union.get("anyOf", ())):
+            for branch in union["anyOf"]:
+                if branch.get(NUMBER_MARK) == "decimal":
+                    del branch[NUMBER_MARK]
+        return union
+
     def emit_warning(self, kind: Any, detail: str) -> None:
         """The schema that is sent has given the same warnings."""
 

@@ -23,7 +23,7 @@ from referencing.exceptions import Unresolvable
 from .formats import FORMATS, FORMATS_OF_TYPES
 from .patterns import Allowance, matcher
 from .problems import MOST_PROBLEMS
-from .references import map_subschemas, refs_of, resolve_ref
+from .references import refs_of, resolve_ref
 
 Errors = Iterator[ValidationError]
 BAD_REFERENCE = Unresolvable
@@ -39,18 +39,10 @@ class _Check:
 _current: ContextVar[_Check] = ContextVar("check")
 
 
-def make(schema: dict[str, Any], of_type: bool) -> Validator:
-    stock = jsonschema.validators.validator_for(schema, _LATEST)
+def make(rules: dict[str, Any], dialect: str, of_type: bool) -> Validator:
+    stock = jsonschema.validators.validator_for({"$schema": dialect}, _LATEST)
     kind = _extended(_LATEST if stock is jsonschema.Draft3Validator else stock)
-    rules = _without_dialect(schema)
     return kind(rules, registry=referencing.Registry(), format_checker=_formats(of_type))
-
-
-def _without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
-    """Wherever `$schema` was left in, it would bring the stock keywords back."""
-    rules = map_subschemas(schema, _without_dialect)
-    rules.pop("$schema", None)
-    return rules
 
 
 @contextlib.contextmanager

@@ -96,10 +96,9 @@ def schema_format(output: Output) -> dict[str, Any]:
         try:
             schema, strict = strict_schema(output.schema, OPENAI_RULES, "output="), True
         except LLMError:
-            # Vendors demand `properties`, and some grammars then allow no other key unless told.
-            no_fields = {"properties": {}, "additionalProperties": True}
-            is_bare = "properties" not in output.schema
-            schema, strict = no_fields | output.schema if is_bare else output.schema, False
+            schema, strict = object_schema(output.schema), False
+            if not schema["properties"]:  # some grammars would then allow no key at all
+                schema.setdefault("additionalProperties", True)
         output.memo[schema_format] = {"name": "output", "schema": schema, "strict": strict}
     described: dict[str, Any] = output.memo[schema_format]
     return described
@@ -130,13 +129,17 @@ class _Conversion:
     def _convert(self, node: Any, where: str) -> dict[str, Any]:
         if not isinstance(node, Mapping):
             raise self._refusal("a value of any type, or a tuple", where)
-        if len(parts := node.get("allOf", ())) == 1 and not node.keys() & parts[0].keys():
+        parts = node.get("allOf", ())
+        branches = node.get("anyOf") or node.get("oneOf") or ()
+        if not all(isinstance(part, Mapping) for part in (*parts, *branches)):
+            raise self._refusal("a branch that is true or false", where)
+        if len(parts) == 1 and not node.keys() & parts[0].keys():
             return self._convert({k: v for k, v in node.items() if k != "allOf"} | parts[0], where)
         for keyword in (*_INEXPRESSIBLE, "allOf"):
             if keyword in node:
                 raise self._refusal(keyword, where)
         result = self._plain_keywords(node)
-        if branches := node.get("anyOf") or node.get("oneOf"):
+        if branches:
             if "properties" in node:
                 raise self._refusal("anyOf or oneOf beside properties", where)
             shared = {"type": result.pop("type")} if "type" in result else {}
