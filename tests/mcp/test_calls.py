@@ -73,6 +73,7 @@ def test_resources_are_shown_and_what_no_model_takes_is_named(main):
     text, document = main.content("assorted")
     for part in ("audio/wav is left out", "image/tiff is left out", "file:///report.txt", "Hello"):
         assert part in text.text
+    assert text.text.endswith("[note://3]\nBye")
     assert document == Document.load(b"%PDF-1.7")
 
 

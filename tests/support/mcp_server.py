@@ -99,6 +99,7 @@ def assorted():
         Image(data=b"II*", format="tiff"),
         types.ResourceLink(name="report", uri="file:///report.txt"),
         types.EmbeddedResource(resource=types.TextResourceContents(uri="note://1", text="Hello")),
+        types.EmbeddedResource(resource=types.BlobResourceContents(uri="note://3", blob="Qnll")),
         types.EmbeddedResource(resource=types.BlobResourceContents(uri="note://2", blob=pdf)),
     ]
 

@@ -54,13 +54,15 @@ def _part(block: types.ContentBlock) -> Part:
 
 def _binary(encoded: str, media_type: str, name: str) -> Part:
     """The bytes decide what it is, since a provider refuses a request with a mislabelled image."""
-    with contextlib.suppress(ValueError):  # it is neither base64 nor, in the end, text
+    with contextlib.suppress(ValueError, LLMError):  # it is not base64, or in no known format
         data = base64.b64decode(encoded)
-        for kind in (Image, Document):
-            with contextlib.suppress(LLMError):
-                return kind.load(data)
-        if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
-            return Text(f"[{name}]\n{data.decode()}")
+        with contextlib.suppress(LLMError):
+            return Image.load(data)
+        document = Document.load(data)
+        if not document.is_text:
+            return document
+        if not media_type.startswith(("audio/", "image/", "video/")) or media_type.endswith("xml"):
+            return Text(f"[{name}]\n{document.read_text()}")
     return Text(f"[{name} of type {media_type} is left out: it cannot be shown to a model]")
 
 
