@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from llmbay import LLMError, ToolError
+from llmbay import Kernel, LLMError, ToolError
 from llmbay_mcp import tools
 from mcp_fixtures import (
     Tools,
@@ -40,13 +40,18 @@ def url():
         yield url
 
 
-def test_a_server_gets_its_own_variables_and_none_of_the_programs_keys(monkeypatch):
+def test_a_server_gets_its_own_variables_and_none_of_the_programs_keys(monkeypatch, llmbay_home):
     for name in ("OPENAI_API_KEY", "HOUSE_A", "LENT"):
         monkeypatch.setenv(name, f"value of {name}")
-    env = {"TOKEN": "${LENT}", "OTHER": "${UNSET:-plain}", "DEBUG": True, "PORT": 80}
-    with kernel_with(main=stdio(env=env)) as kernel:
-        seen = json.loads(Tools(kernel).environment())
-    assert [seen[name] for name in env] == ["value of LENT", "plain", "true", "80"]
+    env = {"TOKEN": "${LENT}", "OTHER": "$${HOUSE_A}", "DEBUG": True, "PORT": 80}
+    (llmbay_home / "settings.yaml").write_text(json.dumps(section(main=stdio(env=env, cwd="work"))))
+    (llmbay_home / "work").mkdir()
+    with Kernel() as kernel:
+        main = Tools(kernel)
+        seen = json.loads(main.environment())
+        main.write(path="relative")
+    assert (llmbay_home / "work" / "relative").exists()
+    assert [seen[name] for name in env] == ["value of LENT", "${HOUSE_A}", "true", "80"]
     assert [name for name, value in seen.items() if "value of" in value] == ["TOKEN"]
     assert seen["PATH"] == os.environ["PATH"]
 
@@ -135,7 +140,6 @@ def test_a_slow_call_keeps_its_server_and_a_frozen_server_is_replaced(tmp_path):
     [
         ({"command": "no-such-program --flag"}, "No such file or directory. Put its arguments"),
         (stdio(cwd="no-such-folder"), "no-such-folder"),
-        (stdio(env={"A": "${NOT_SET}"}), "NOT_SET, which is not set"),
         (
             {"command": "sh", "args": ["-c", "echo Bad $A >&2; exit 4"], "env": {"A": SECRET}},
             "Bad [key]\n[exit status 4]",
@@ -170,7 +174,6 @@ def test_a_failure_over_http_names_its_cause_and_no_secret(url):
     assert "HTTP 401" in str(failure_of(refused))
     assert "HTTP 401" in str(failure_of(refused | {"type": "sse"}))
     assert "HTTP 404" in str(failure_of({"url": f"{url}/elsewhere"}))
-    assert "line break" in str(failure_of({"url": url, "headers": {"X-Key": f"{SECRET}\nmore"}}))
     assert failure_of({"url": f"http://127.0.0.1:{free_port()}/{SECRET}"}).code == "connection"
 
 

@@ -22,6 +22,7 @@ SECRET = "s3cret-of-the-server"
         ({"command": "x", "headers": {"A": SECRET}}, "takes no headers"),
         ({"command": "x", "env": {"A": [SECRET]}}, "env.A"),
         ({"command": "x", "type": "sse"}, "does not fit"),
+        ({"url": "http://localhost", "headers": {"A": f"{SECRET}\nmore"}}, "one line"),
         ({"url": f"localhost/{SECRET}"}, "expected a URL"),
         ({"url": f"http://localhost:{SECRET}"}, "expected a URL"),
         ({"url": f"http://me:{SECRET}@localhost"}, "under headers"),

@@ -12,6 +12,7 @@ import contextvars
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -42,7 +43,9 @@ class Offer:
 
 
 class Connection:
-    def __init__(self, name: str, settings: ServerSettings, previous: Connection | None) -> None:
+    def __init__(
+        self, name: str, settings: ServerSettings, home: Path, previous: Connection | None
+    ) -> None:
         self.identity = settings.identity
         self.offers: dict[str, Offer] = {}
         self.is_retired = False
@@ -56,7 +59,7 @@ class Connection:
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
         self._loop = asyncio.get_running_loop()
-        self._transport = Transport(settings, self._process_exited)
+        self._transport = Transport(settings, home, self._process_exited)
         leaving = previous.task if previous and not previous._users else None
         # In a context of its own, or it would keep the first caller's variables alive.
         self.task: asyncio.Task[None] = asyncio.create_task(

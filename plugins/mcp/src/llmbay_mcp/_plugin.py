@@ -23,7 +23,7 @@ class MCP:
     @contextlib.contextmanager
     def llmbay_lifespan(self, host: Host) -> Iterator[None]:
         self._host = host
-        self.servers = Servers()
+        self.servers = Servers(host.home)
         with contextlib.closing(self.servers):
             yield
 

@@ -11,6 +11,7 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmbay import Generation, LLMError
@@ -30,7 +31,8 @@ _ENDING_PATIENCE = 8.0  # seconds
 class Servers:
     """The public methods are for any thread, and the others run on the loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Path) -> None:
+        self._home = home
         self._loop = OwnLoop(self._end_all)
         self._lock = threading.Lock()
         self._generation = -1
@@ -82,7 +84,8 @@ class Servers:
         if connection is None or connection.is_retired:
             from ._connection import Connection
 
-            connection = self._latest[server] = Connection(server, settings, connection)
+            connection = Connection(server, settings, self._home, previous=connection)
+            self._latest[server] = connection
             self._open.add(connection)
             connection.task.add_done_callback(lambda _: self._open.discard(connection))
         with connection.in_use():

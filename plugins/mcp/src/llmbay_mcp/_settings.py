@@ -44,11 +44,21 @@ class ServerSettings(Settings):
             found = urlsplit(url := url.strip())
             if found.scheme in ("http", "https") and found.hostname and found.port != 0:
                 parts = found
-        if parts is None or re.search(r"\s|\$\{", url):
+        if parts is None or re.search(r"\s", url):
             raise ValueError("expected a URL such as https://tools.example.com/mcp")
         if parts.username is not None:
             raise ValueError("a password does not belong in the URL; send it under headers")
         return url
+
+    @field_validator("headers")
+    @classmethod
+    def _fit_to_send(cls, headers: dict[str, str]) -> dict[str, str]:
+        """The HTTP client's own refusal would quote the value."""
+        headers = {name: text.strip() for name, text in headers.items()}
+        for name, text in headers.items():
+            if not (text.isascii() and text.isprintable()):
+                raise FieldError((name,), "expected one line of ASCII text")
+        return headers
 
     @model_validator(mode="after")
     def _started_or_reached(self) -> Self:

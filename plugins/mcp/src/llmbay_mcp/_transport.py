@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -24,18 +24,16 @@ from llmbay import Secret, origin_of, start_thread
 
 from ._settings import ServerSettings
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _LARGEST_EVENT = 64 * 2**20  # bytes; the package's own limit is less than many a screenshot
 _STDERR_KEPT, _STDERR_SHOWN = 2**16, 1500
 _NEVER_BY_PROXY = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
 
 
 class Transport:
-    def __init__(self, settings: ServerSettings, exited: Callable[[], None]) -> None:
+    def __init__(self, settings: ServerSettings, home: Path, exited: Callable[[], None]) -> None:
         """`exited` is called, on another thread, once a server's process has gone."""
-        self._settings, self._exited = settings, exited
-        url = urlsplit(settings.url or "")  # some services put the key in its path or query
-        self._secrets = {url.path, url.query, *(value for _, value in parse_qsl(url.query))}
+        self._settings, self._home, self._exited = settings, home, exited
+        self._secrets = _secrets_in(settings)
         self._stderr = b""
         self.refusal: str | None = None
         """The HTTP status of the last message, if it was an error. The package drops it."""
@@ -45,8 +43,8 @@ class Transport:
         return self._reach(settings.url) if settings.url else self._start(settings.command or "")
 
     def redact(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = Secret(secret).redact(text)
+        for secret in self._secrets:
+            text = secret.redact(text)
         return text
 
     def advice(self) -> str:
@@ -67,8 +65,8 @@ class Transport:
         parameters = StdioServerParameters(
             command=line[0],
             args=line[1:],
-            env=self._filled(self._settings.env),  # the package adds only PATH, HOME and the like
-            cwd=self._settings.cwd and os.path.expanduser(self._settings.cwd),
+            env=self._settings.env,  # the package adds only PATH, HOME and the like
+            cwd=self._home / os.path.expanduser(self._settings.cwd) if self._settings.cwd else None,
         )
         reading, writing = os.pipe()
         all_read = start_thread(partial(self._read_stderr, reading), "llmbay-mcp-stderr")
@@ -86,14 +84,8 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def _reach(self, url: str) -> AsyncIterator[Any]:
-        headers = {
-            name: text.strip() for name, text in self._filled(self._settings.headers).items()
-        }
-        for name, text in headers.items():
-            if not (text.isascii() and text.isprintable()):
-                raise ValueError(f"the header {name} holds a line break or more than ASCII")
         client = httpx2.AsyncClient(
-            headers=headers,
+            headers=self._settings.headers,
             timeout=None,  # the start and each call have their own limits
             mounts=_NEVER_BY_PROXY,
             event_hooks={"response": [self._note_status]},
@@ -120,20 +112,14 @@ class Transport:
         if response.request.method == "POST" or self._settings.type == "sse":
             self.refusal = f"HTTP {response.status_code}" if response.is_error else None
 
-    def _filled(self, values: Mapping[str, str]) -> dict[str, str]:
-        """The values with each `${NAME}` replaced. From here on they all count as secrets."""
 
-        def variable(match: re.Match[str]) -> str:
-            value = os.environ.get(match[1], "").strip() or match[2]
-            if value is None:
-                raise ValueError(f"its settings name the variable {match[1]}, which is not set")
-            self._secrets.add(value)
-            return value
-
-        filled = {name: _VARIABLE.sub(variable, text) for name, text in values.items()}
-        for text in filled.values():
-            self._secrets |= {text, re.sub(r"(?i)^\s*(bearer|basic|token) ", "", text)}
-        return filled
+def _secrets_in(settings: ServerSettings) -> list[Secret]:
+    """The longest come first, since one may hold another."""
+    url = urlsplit(settings.url or "")  # some services put the key in its path or query
+    found = {url.path, url.query, *(value for _, value in parse_qsl(url.query))}
+    for text in (*settings.env.values(), *settings.headers.values()):
+        found |= {text, re.sub(r"(?i)^\s*(bearer|basic|token) ", "", text)}
+    return [Secret(text) for text in sorted(found, key=len, reverse=True)]
 
 
 async def _wait_briefly(last_words: Future[None]) -> None:
