@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, Unpack
 from .._core.errors import LLMError
 from .._core.host import Host
 from .._core.operations import BaseRequest
-from .._core.options import to_context, to_deadline, to_params
+from .._core.options import to_context, to_deadline, to_params, to_tenant
 from .._core.params import NO_PARAMS, Params
 from .._tools.convert import ToolLike, to_tools
 from .._tools.output import Output, Outputs
@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     output: Any
     context: Iterable[object]
     timeout: float | None
+    tenant: str | None
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
@@ -74,6 +75,7 @@ class Request(BaseRequest, frozen=True):
         if (output := options.pop("output", None)) is not None:
             output = host.per_kernel(Outputs).convert(output)
         deadline = to_deadline(options.pop("timeout", None))
+        tenant = to_tenant(options.pop("tenant", None))
         context = to_context(options.pop("context", ()))
         try:
             params = to_params(options)
@@ -81,12 +83,23 @@ class Request(BaseRequest, frozen=True):
             refuse_wrong_keywords(options, Options.__optional_keys__)
             raise
         return cls(
-            tuple(messages), tools, params, output, model=model, context=context, deadline=deadline
+            tuple(messages),
+            tools,
+            params,
+            output,
+            model=model,
+            context=context,
+            deadline=deadline,
+            tenant=tenant,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         make = partial(
-            Request, model=self.model, restartable=self.restartable, wants_deltas=self.wants_deltas
+            Request,
+            model=self.model,
+            restartable=self.restartable,
+            wants_deltas=self.wants_deltas,
+            tenant=self.tenant,
         )
         return make, (self.messages, self.tools, self.params, self.output)
 

@@ -25,6 +25,8 @@ class BaseRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Another model will be tried if this one is unavailable, so it is not worth waiting for."""
     deadline: float | None = None
     """The `time.monotonic()` past which nobody will wait for a failure to clear."""
+    tenant: str | None = None
+    """The customer for whom the call is made. It is not sent."""
     pinned: Route | None = None
 
     @property

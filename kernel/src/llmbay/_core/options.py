@@ -12,6 +12,8 @@ from .errors import LLMError
 from .params import NO_PARAMS, Params
 from .settings import faults
 
+_LONGEST_TENANT = 200
+
 
 def to_context(items: Iterable[object]) -> dict[type, Any]:
     return {kind: item for item in items for kind in type(item).__mro__[:-1]}
@@ -23,6 +25,20 @@ def to_deadline(timeout: object) -> float | None:
     if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not timeout > 0:
         raise LLMError("timeout= takes a number of seconds above 0, or None.", "invalid_request")
     return time.monotonic() + timeout
+
+
+def to_tenant(tenant: object) -> str | None:
+    if tenant is None:
+        return None
+    if not (
+        isinstance(tenant, str) and 0 < len(tenant) <= _LONGEST_TENANT and tenant.isprintable()
+    ):
+        raise LLMError(
+            f"tenant= takes a name of 1 to {_LONGEST_TENANT} printable characters, or None. Pass "
+            "an ID as str(id).",
+            code="invalid_request",
+        )
+    return str.__str__(tenant)
 
 
 def to_params(given: Mapping[str, Any]) -> Params:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 from .._core.errors import LLMError
 from .._core.host import Host
 from .._core.operations import BaseRequest
-from .._core.options import to_context, to_deadline, to_params
+from .._core.options import to_context, to_deadline, to_params, to_tenant
 from .._core.params import NO_PARAMS, Params
 from .._tools.calls import valid_unicode
 
@@ -20,6 +20,7 @@ class EmbedOptions(TypedDict, total=False):
     dimensions: int | None
     context: Iterable[object]
     timeout: float | None
+    tenant: str | None
     extra_body: Mapping[str, Any] | None
     extra_headers: Mapping[str, str] | None
 
@@ -52,12 +53,19 @@ class EmbedRequest(BaseRequest, frozen=True):
         if dimensions is not None and (type(dimensions) is not int or dimensions < 1):
             raise LLMError("dimensions= takes a whole number above 0, or None.", "invalid_request")
         deadline = to_deadline(options.pop("timeout", None))
+        tenant = to_tenant(options.pop("tenant", None))
         context = to_context(options.pop("context", ()))
         # A task's other models are never tried, because their vectors would not compare.
         model = host.generation.behind(model)[0]
         params = to_params(options)
         return cls(
-            _to_texts(texts), dimensions, params, model=model, context=context, deadline=deadline
+            _to_texts(texts),
+            dimensions,
+            params,
+            model=model,
+            context=context,
+            deadline=deadline,
+            tenant=tenant,
         )
 
     def input_texts(self) -> tuple[str, ...]:
