@@ -285,3 +285,5 @@ def test_a_tool_that_could_not_be_run_is_refused_at_once(kernel):
 
     with pytest.raises(LLMError, match="is a generator"):
         Conversation(kernel, tools=[lines])
+    with pytest.raises(LLMError, match="has no function"):
+        Conversation(kernel, tools=[Tool("search")])

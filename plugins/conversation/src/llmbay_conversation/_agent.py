@@ -86,5 +86,6 @@ class Agent:
 
 
 def _runnables(tools: Iterable[Tool], hidden: frozenset[str]) -> dict[str, Runnable]:
-    """A tool without a function is only offered: it is for the server to run."""
-    return {tool.name: Runnable(tool, hidden) for tool in tools if tool.function}
+    """A vendor's own kind of tool needs no function, because its server runs it."""
+    ours = [tool for tool in tools if tool.function or type(tool) is Tool]
+    return {tool.name: Runnable(tool, hidden) for tool in ours}

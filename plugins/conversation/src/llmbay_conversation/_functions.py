@@ -23,7 +23,12 @@ class Runnable:
     """A tool with a function. The parameters named in `supplied` are hidden from the model."""
 
     def __init__(self, tool: Tool, supplied: Collection[str]) -> None:
-        assert tool.function
+        if tool.function is None:
+            raise LLMError(
+                f"The tool {tool.name!r} has no function for the conversation to run. Pass a typed "
+                "function, or set tool.function.",
+                code="invalid_request",
+            )
         self.function = function = tool.function
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise LLMError(

@@ -57,7 +57,7 @@ if sys.platform == "linux":
     class Guard:
         """Doubles SQLite's locks. Within `with`, no other guarded connection is at work."""
 
-        JOURNAL_MODE = "WAL"  # which saves two of three flushes
+        JOURNAL_MODE = "wal"  # which saves two of three flushes
 
         def __init__(self, path: Path) -> None:
             self._path, self._file = path, open_private(path)
@@ -93,7 +93,7 @@ else:
     class Guard:
         """Windows loses no locks. Other systems do without the log, and so hold none for long."""
 
-        JOURNAL_MODE = "WAL" if sys.platform == "win32" else "DELETE"
+        JOURNAL_MODE = "wal" if sys.platform == "win32" else "delete"
 
         def __init__(self, path: Path) -> None:
             if not path.exists():

@@ -28,7 +28,7 @@ _CLIENT_DEFAULTS = {
 _SESSION = """
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
 SET tcp_user_timeout = 30000; SET synchronous_commit = on; SET extra_float_digits = 3;
-SET default_transaction_isolation = 'read committed'
+SET lock_timeout = 30000; SET default_transaction_isolation = 'read committed'
 """
 # Locks are shared by a whole database, and tables are not.
 _LOCK_KEY = "hashtextextended(concat(current_schema(), ' ', ?::text), 0)"

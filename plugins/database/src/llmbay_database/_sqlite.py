@@ -91,8 +91,9 @@ class SQLite(Connection, ForkAware):
             raise DatabaseError(reason) from error
 
     def _open(self) -> tuple[sqlite3.Connection, Guard]:
-        self._path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self._path.parent.mkdir(0o700, exist_ok=True)
+        if not (folder := self._path.parent).is_dir():
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
         with ExitStack() as on_failure:
             guard = Guard(self._path)
             on_failure.callback(guard.close)
@@ -119,12 +120,14 @@ class SQLite(Connection, ForkAware):
                 for statement in upgrades():  # asked again, now that nobody else can write
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {len(self._schema.versions)}")
-        # Another program's connection can keep the mode from changing, and either mode works.
-        with suppress(sqlite3.OperationalError):
-            database.execute(f"PRAGMA journal_mode = {guard.JOURNAL_MODE}")
-        upgrades()  # a read, which opens a log that has just been started
-        if database.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-            guard.keep_log()
+        if database.execute("PRAGMA journal_mode").fetchone() != (guard.JOURNAL_MODE,):
+            # Another program's connection can keep the mode from changing, and either mode works.
+            with suppress(sqlite3.OperationalError):
+                database.execute(f"PRAGMA journal_mode = {guard.JOURNAL_MODE}")
+            upgrades()  # a read, which opens a log that has just been started
+            if database.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                return
+        guard.keep_log()
 
     def _shut(self) -> None:
         if self._opened:
