@@ -134,3 +134,10 @@ def test_the_tools_of_a_run_join_the_conversations_for_that_run(kernel, model, r
     offered = [[tool.name for tool in request.tools] for request in model.requests]
     assert offered[:3] == [["orders", "today"], ["orders", "today"], ["orders"]]
     assert results()[0] == ("Monday", False)
+
+
+def test_a_server_side_tool_passes_through(kernel, model):
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    Conversation(kernel, tools=[search, orders]).run("Go", values={"user": "ada"})
+    offered, _ = model.requests[0].tools
+    assert offered.definition == search

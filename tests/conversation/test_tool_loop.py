@@ -9,7 +9,7 @@ import msgspec
 import pydantic
 import pytest
 
-from llmbay import Done, Image, LLMError, Message, TextDelta, ToolCall, Usage
+from llmbay import Done, Image, LLMError, Message, TextDelta, Tool, ToolCall, Usage
 from llmbay_conversation import (
     AsyncConversation,
     Conversation,

@@ -50,6 +50,7 @@ class Agent:
         given: dict[str, Any],
         prepare: Decide,
         caller: Toolbox | None = None,
+        streamed: bool = False,
     ) -> AsyncTurn:
         """`given` are the options of this run, and `caller` runs this conversation as a tool."""
         if fixed := sorted(given.keys() & {"model", "system"}):
@@ -73,7 +74,7 @@ class Agent:
         options["tools"] = tuple(offered.values())
 
         caps = () if self.max_cost is None else (Cap(journal.history, self.max_cost),)
-        toolbox = Toolbox(journal, runnables, values, self.approve, self.concurrent, caps)
+        toolbox = Toolbox(journal, runnables, values, self.approve, self.concurrent, caps, streamed)
         if caller:
             toolbox.approve, toolbox.caps = self.approve or caller.approve, (*caps, *caller.caps)
         loop = Loop(self.kernel, toolbox, self.system, self.max_steps, self.fit)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -242,8 +242,13 @@ class _BaseConversation(Generic[K]):
         fork._journal.update(into_empty)
         return fork
 
-    def _turn(self, prompt: Input | None, restart: bool, options: dict[str, Any]) -> AsyncTurn:
-        return self._agent.turn(self._journal, prompt, restart, options, self._take_selection)
+    def _run(self, prompt: Input | None, options: dict[str, Any]) -> Awaitable[Reply]:
+        return _finish(self._agent.turn(self._journal, prompt, True, options, self._take_selection))
+
+    def _stream(self, prompt: Input | None, restart: bool, options: dict[str, Any]) -> AsyncTurn:
+        return self._agent.turn(
+            self._journal, prompt, restart, options, self._take_selection, streamed=True
+        )
 
 
 class AsyncConversation(_BaseConversation[AsyncKernel]):
@@ -259,13 +264,13 @@ class AsyncConversation(_BaseConversation[AsyncKernel]):
 
         `options` hold for this run: `tools`, `values`, and arguments of `complete`.
         """
-        return await _finish(self._turn(prompt, True, options))
+        return await self._run(prompt, options)
 
     def stream(
         self, prompt: Input | None = None, *, restart: bool = False, **options: Any
     ) -> AsyncTurn:
         """`run` as events. Closing the stream interrupts the turn."""
-        return self._turn(prompt, restart, options)
+        return self._stream(prompt, restart, options)
 
     async def approve(self, call: WaitingCall | str) -> None:
         """Let a waiting call, or the one with that id, run when the turn is carried on."""
@@ -294,10 +299,10 @@ class Conversation(_BaseConversation[Kernel]):
     _takes, _opens_at_once = Kernel, True
 
     def run(self, prompt: Input | None = None, **options: Any) -> Reply:
-        return self._kernel.run(_finish(self._turn(prompt, True, options)))
+        return self._kernel.run(self._run(prompt, options))
 
     def stream(self, prompt: Input | None = None, *, restart: bool = False, **options: Any) -> Turn:
-        return Turn(self._kernel, self._turn(prompt, restart, options), restart)
+        return Turn(self._kernel, self._stream(prompt, restart, options), restart)
 
     def approve(self, call: WaitingCall | str) -> None:
         self._decide(call, True)

@@ -73,7 +73,7 @@ def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
 
 def _showing(tool: Tool, shown: set[str]) -> Tool:
     assert tool.function
-    return Tool.from_function(
+    narrowed = Tool.from_function(
         tool.function,
         name=tool.name,
         description=tool.description,
@@ -83,3 +83,5 @@ def _showing(tool: Tool, shown: set[str]) -> Tool:
         needs_approval=tool.needs_approval,
         timeout=tool.timeout,
     )
+    narrowed.extras = tool.extras
+    return narrowed

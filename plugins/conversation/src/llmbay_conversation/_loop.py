@@ -69,7 +69,7 @@ class Loop:
                     events = self.toolbox.run(calls)
                 else:
                     self._check_progress(replies)
-                    if history.replied:
+                    if history.replied and self.toolbox.streamed:  # a write takes in news too
                         await journal.refresh()  # another process may have selected a model
                     model, effort = selection(self.kernel, history.selected)
                     pinned = {"model": model, "reasoning_effort": effort_given.get(model) or effort}

@@ -106,7 +106,12 @@ class Step:
         for cap in self._toolbox.caps:
             self._reserved = reserve(self._kernel, cap.history, request, cap.dollars)
         params = request.params.shown()
-        await self._journal.append(Asked(self._number, request.model, params, self._reserved))
+        asked = Asked(self._number, request.model, params, self._reserved)
+        if self._toolbox.caps or self._toolbox.streamed:
+            await self._journal.append(asked)
+        else:
+            # No cap depends on it and the store has just answered, so the model need not wait.
+            self._journal.append_soon(asked)
 
     async def _start_over(self, cause: FailedAttempt, spent: tuple[Spent, ...]) -> None:
         self.written = False

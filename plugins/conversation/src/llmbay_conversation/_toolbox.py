@@ -45,6 +45,8 @@ class Toolbox:
     approve: Approve | None
     concurrent: bool
     caps: tuple[Cap, ...]
+    streamed: bool
+    """A reader sets the pace, so any amount of time may pass between two writes."""
 
     def marks_for(self, step: int, calls: list[ToolCall]) -> list[CallWaiting]:
         """The entries that hold back those of a reply's calls that need a yes."""
