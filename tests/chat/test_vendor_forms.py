@@ -52,6 +52,7 @@ RESPONSES_TEXT = ResponseOutputMessage(
         [{"role": "assistant", "content": [SAID, USE]}, CLAUDE_RESULT],
         [{"role": "assistant", "content": CLAUDE_ANSWER.content}, CLAUDE_RESULT],
         [CLAUDE_ANSWER, CLAUDE_RESULT],
+        [*({"role": "assistant", "content": [part]} for part in (USE, SAID)), CLAUDE_RESULT],
         [{"role": "assistant", "content": "On it."}, ITEM, OUTPUT],
         [RESPONSES_TEXT, ResponseFunctionToolCall(**ITEM), OUTPUT],
     ],

@@ -139,7 +139,7 @@ def test_a_source_lies_over_the_settings_in_code_whatever_the_spelling(make):
 
 
 def test_a_misspelt_parameter_is_refused(kernel):
-    with pytest.raises(LLMError, match="did you mean temperature"):
+    with pytest.raises(LLMError, match="Did you mean temperature"):
         kernel.complete("Hi", temprature=1)
 
 

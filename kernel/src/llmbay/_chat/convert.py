@@ -29,7 +29,7 @@ _Item = str | Message | Mapping[str, Any] | SdkObject
 Input = _Item | Iterable[_Item]
 _Reader = Callable[[Any], tuple[Message, ...]]
 _MEDIA = {"image_url", "file", "image", "document", "input_image", "input_file", "input_audio"}
-_ITEM = object()  # The memo of a message that was one item of an answer has this key.
+_PIECE = object()  # A message that may be only a piece of an answer has this key in its memo.
 
 
 def to_messages(given: Input, host: Host | None = None) -> list[Message]:
@@ -41,21 +41,24 @@ def to_messages(given: Input, host: Host | None = None) -> list[Message]:
     # A lone question, with or without a system prompt, comes only once.
     remembered = host.per_kernel(_memory) if host and len(items) > 2 else _read
     messages: list[Message] = []
-    has_items = False
+    may_have_pieces = False
     for position, item in enumerate(items):
         try:
             if type(item) is not dict and not isinstance(item := plain(item), Mapping):
                 messages.append(_from_object(item))
                 continue
             content = item.get("content")
-            # Looking up an image costs more than it saves.
-            heavy = type(content) is list and _holds_media(content)
-            messages += _read(item) if heavy else remembered(item)
-            has_items = has_items or "type" in item
+            if type(content) is list or "type" in item:
+                may_have_pieces = True
+                # Looking up an image costs more than it saves.
+                heavy = type(content) is list and _holds_media(content)
+                messages += _read(item) if heavy else remembered(item)
+            else:
+                messages += remembered(item)
         except (LLMError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             reason = f"messages[{position}] cannot be used: {_reason(error)}"
             raise LLMError(reason, code="invalid_request") from None
-    return _with_whole_turns(messages) if has_items else messages
+    return _with_whole_turns(messages) if may_have_pieces else messages
 
 
 def to_openai(given: Input) -> list[dict[str, Any]]:
@@ -107,7 +110,10 @@ def _read(item: Fields) -> tuple[Message, ...]:
             refuse_unknown_keys(item, {"role", "content"})
             return tuple(anthropic.split_user_turn(blocks))
         item = {**item, "content": blocks}
-    return (chat.read_message(item, _read_part),)
+    message = chat.read_message(item, _read_part)
+    if type(item.get("content")) is list and message.tool_calls:
+        message.memo[_PIECE] = True  # Messages lets a turn go on in a further message.
+    return (message,)
 
 
 def _read_item(item: Fields) -> Message:
@@ -118,7 +124,7 @@ def _read_item(item: Fields) -> Message:
             code="invalid_request",
         )
     if message.role == "assistant":
-        message.memo[_ITEM] = True
+        message.memo[_PIECE] = True
     return message
 
 
@@ -141,11 +147,11 @@ def _read_part(given: Any) -> Block:
 
 
 def _with_whole_turns(messages: list[Message]) -> list[Message]:
-    """Join the items of each answer. An assistant's message among them belongs to that answer."""
+    """Join the pieces of each answer. An assistant's message beside them belongs to it too."""
     joined: list[Message] = []
     for in_answer, group in groupby(messages, _may_be_in_an_answer):
         run = list(group)
-        if in_answer and len(run) > 1 and any(_ITEM in message.memo for message in run):
+        if in_answer and len(run) > 1 and any(_PIECE in message.memo for message in run):
             # The result is remembered, or its encoding would be lost at every step.
             first, rest = run[0], run[1:]
             known = first.memo.get(_with_whole_turns)

@@ -36,7 +36,6 @@ from ._chat_stream import PROTOCOL, ChatDecoder
 from ._encoding import (
     call_id,
     encoded,
-    is_plain_text,
     json_body,
     object_arguments,
     own_state,
@@ -220,8 +219,12 @@ def _result(result: ToolResult, dialect: ChatDialect, attachments: list[Any]) ->
     if media := [_part(block, dialect) for block in result.content if type(block) is not Text]:
         text = f"{text}\n(The files of this result follow in the next user message.)".lstrip()
         attachments += [{"type": "text", "text": f"From tool call {sent_id}:"}, *media]
-    marked = [block for block in result.content if type(block) is Text]
-    content = _marked(text, [*marked, result], dialect)
+    marked = [
+        block
+        for block in (*result.content, result)
+        if block.extra and type(block) in (Text, ToolResult)
+    ]
+    content = _marked(text, marked, dialect) if marked else text
     return {"role": "tool", "tool_call_id": sent_id, "content": content}
 
 
@@ -229,7 +232,8 @@ def _marked(text: str, sources: Iterable[Block], dialect: ChatDialect) -> Any:
     """The text, as a part if a block that it was made of has a mark for the prompt cache."""
     marks: dict[str, Any] = {}
     for block in sources:
-        marks |= extra_fields(block, PROTOCOL, dialect.extensions)
+        if block.extra:
+            marks |= extra_fields(block, PROTOCOL, dialect.extensions)
     return [{"type": "text", "text": text, **marks}] if marks and text else text
 
 
@@ -244,9 +248,10 @@ def _assistant(message: Message, model: str, dialect: ChatDialect) -> dict[str, 
             calls[-1]["extra_content"] = extra
         elif dialect.signature_filler and len(calls) == 1:
             calls[0]["extra_content"] = {"google": {"thought_signature": dialect.signature_filler}}
-    entry: dict[str, Any] = {"role": "assistant", "content": message.text}
-    if not is_plain_text(message.blocks):
-        entry["content"] = _marked(message.text, message.blocks, dialect)
+    entry: dict[str, Any] = {
+        "role": "assistant",
+        "content": _marked(message.text, message.blocks, dialect),
+    }
     if calls:
         entry |= {"content": entry["content"] or dialect.empty_content, "tool_calls": calls}
     if dialect.reasoning_field:

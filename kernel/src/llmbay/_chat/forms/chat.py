@@ -24,6 +24,7 @@ from .fields import (
 
 PROTOCOL = "chat"
 _PREFILL_KEYS = ("prefix", "partial")
+_USUAL_KEYS = {"role", "content", "tool_calls"}
 _KEYS = {
     *("role", "content", "name", "tool_calls", "tool_call_id", "is_error", "refusal"),
     *("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"),
@@ -35,32 +36,37 @@ _PARTS_SENT_AS_GIVEN = ("input_audio", "audio_url", "video_url", "input_video", 
 
 
 def read_message(item: Fields, read_part: PartReader) -> Message:
-    role = item["role"]
+    role: Any = "system" if item["role"] == "developer" else item["role"]
     refuse_unknown_keys(item, _KEYS)
     if (content := item.get("content")) in (None, ""):
         content = item.get("refusal")
-    blocks = (
+    blocks: list[Any] = (
         [Text(content)] if content and type(content) is str else read_content(content, read_part)
     )
-    mark = kept(PROTOCOL, only(item, "cache_control")) if "cache_control" in item else None
-    if mark and blocks:
-        blocks[-1] = blocks[-1].replace(extra=blocks[-1].extra or mark)
+    if blocks and item.get("cache_control") and not blocks[-1].extra:
+        blocks[-1] = blocks[-1].replace(extra=kept(PROTOCOL, only(item, "cache_control")))
     if role == "tool":
         # A result's name repeats its call's, so nothing is lost without it.
         result = ToolResult(item["tool_call_id"], tuple(blocks), bool(item.get("is_error")))
         return Message("tool", (result,))
-    calls = map(_call, item.get("tool_calls") or ())
-    blocks = [*_reasoning(item, read_part), *blocks, *calls]
+    blocks += map(_call, item.get("tool_calls") or ())
+    if item.keys() <= _USUAL_KEYS:
+        return Message(role, tuple(blocks), native=_has_state(blocks))
+    blocks = [*_reasoning(item, read_part), *blocks]
     extra = only(item, *_PREFILL_KEYS)
     if audio := item.get("audio"):
         extra["audio"] = {"id": plain(audio)["id"]}
     return Message(
-        "system" if role == "developer" else role,
+        role,
         tuple(blocks),
         name=item.get("name") or None,
-        native=role == "assistant" and any(getattr(block, "state", None) for block in blocks),
+        native=_has_state(blocks),
         extra=kept(PROTOCOL, extra) if extra else None,
     )
+
+
+def _has_state(blocks: list[Any]) -> bool:
+    return any(getattr(block, "state", None) for block in blocks)
 
 
 def _reasoning(item: Fields, read_part: PartReader) -> list[Block]:

@@ -55,8 +55,8 @@ def other_than(fields: Fields, *names: str) -> dict[str, Any]:
 
 
 def refuse_unknown_keys(message: Fields, known: set[str]) -> None:
-    for key in message.keys() - known:
-        if message[key]:
+    for key in message:
+        if key not in known and message[key]:
             raise LLMError(f"its key {key!r} would not be sent. Remove it.", "invalid_request")
 
 
