@@ -22,6 +22,8 @@ def taking(rule, **more):
     [
         ({"pattern": r"^(\w+\s?)*$"}, SENTENCE, SENTENCE + "."),
         ({"pattern": r"^(?=.)(\w|\w\w?|\s)*$"}, SENTENCE, SENTENCE * 9 + "."),
+        ({"pattern": r"^(?=.*\d)(?=.*\p{Lu}).{4,8}(?<!\.)$"}, "Éab1", "Éab1."),
+        ({"pattern": r"(?<=\1(ab|c)+?)-\B"}, "abab-", "cab-"),
         ({"pattern": "^[a-z]+$"}, "abc", "abc\n"),
         ({"pattern": r"^(?!0)\d+$"}, "12", "١٢"),
         ({"pattern": r"^[\w-.]+$"}, "a-b.c", "café"),
@@ -51,7 +53,7 @@ def test_a_rule_means_what_the_standard_says(called, rule, good, bad):
 
 
 def test_a_pattern_that_runs_out_of_time_is_no_pass_under_not(called):
-    tool = taking({"items": {"not": {"pattern": r"^(?=.)(a|aa?)*\1b$"}}})
+    tool = taking({"items": {"not": {"pattern": r"^(a*)(a*)(a*)\1\2\3b$"}}})
     assert "too long" in called(tool, {"x": ["a" * 200 + "cb"] * 500}).error.message
 
 

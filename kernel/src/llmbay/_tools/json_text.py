@@ -41,13 +41,18 @@ def parse_json(text: str, keep_digits: bool = False) -> Any:
         raise Mismatch.of("not_json", message) from None
     except RecursionError:
         raise too_deep() from None
-    if text.count("{") + text.count("[") > MAX_NESTING:
-        level = [value]
-        for _ in range(MAX_NESTING):
-            level = [child for node in level for child in _children(node)]
-        if any(isinstance(node, (dict, list)) for node in level):
-            raise too_deep()
+    if text.count("{") + text.count("[") > MAX_NESTING and is_deeper_than(value, MAX_NESTING):
+        raise too_deep()
     return value
+
+
+def is_deeper_than(value: Any, most: int) -> bool:
+    level = [value]
+    for _ in range(most):
+        level = [item for node in level for item in _children(node) if type(item) in (dict, list)]
+        if not level:
+            return False
+    return True
 
 
 def parse_answer(text: str, keep_digits: bool) -> Any:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .._core.errors import LLMError
+from .backtracking import TooSlow
 from .json_text import too_deep
-from .patterns import TooSlow
-from .problems import Mismatch, problems, show
+from .problems import Mismatch, problems
 from .references import map_subschemas, reachable
 from .rewrites import FillDefaults, Fits, Mend, Rewrite
 from .shape import fault_of
@@ -32,7 +32,9 @@ class Schema:
             self.root: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(dict(schema)))
             """A copy, so that the schema that is sent stays the one that is checked against."""
             fault = fault_of(self.root)
-        except (TypeError, ValueError, RecursionError) as error:
+        except RecursionError:
+            fault = "it is nested too deeply"
+        except (TypeError, ValueError) as error:
             fault = f"it is not JSON ({error}). Write it as a JSON Schema"
         if fault:
             raise self._invalid(fault)
@@ -77,8 +79,8 @@ class Schema:
                 yield partial(validator.fits, self._validator)
         except RecursionError:
             raise too_deep() from None
-        except TooSlow as error:
-            message = f"A text took too long to match against {show(str(error))}, so it is refused."
+        except TooSlow:
+            message = "A text took too long to match against its pattern, so it is refused."
             raise Mismatch.of("invalid_value", message) from None
         except validator.BAD_REFERENCE as error:
             raise self._invalid(str(error).partition("\n")[0][:300]) from None

@@ -11,12 +11,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from .json_text import is_deeper_than
 from .patterns import matcher
 from .references import parts_in_place, reachable
 
 _Type = Literal["object", "array", "string", "number", "integer", "boolean", "null"]
 _Count = Annotated[float, msgspec.Meta(ge=0, multiple_of=1)]
 _NOT_EMPTY = msgspec.Meta(min_length=1)
+_MOST_LEVELS = 160  # a level of a value takes two, and what walks a schema recurses
 _UNSET: Any = msgspec.UNSET
 _DOLLARS = {"ref": "$ref", "dynamic_ref": "$dynamicRef", "recursive_ref": "$recursiveRef"}
 _DOLLARS |= {"schema": "$schema", "id_": "$id", "defs": "$defs"}
@@ -91,6 +93,8 @@ def fault_of(root: dict[str, Any]) -> str | None:
             f"none of its keys ({', '.join(root):.80}) is a keyword, so anything would fit. "
             'Write {"type": "object", "properties": {...}}'
         )
+    if is_deeper_than(root, _MOST_LEVELS):
+        return f"it is nested over {_MOST_LEVELS} deep"
     leads_to: dict[int, list[int]] = {}
     try:
         msgspec.convert(root, _Shape)

@@ -20,8 +20,9 @@ from jsonschema import ValidationError
 from jsonschema.protocols import Validator
 from referencing.exceptions import Unresolvable
 
+from .backtracking import Allowance
 from .formats import FORMATS, FORMATS_OF_TYPES
-from .patterns import Allowance, matcher
+from .patterns import matcher
 from .problems import MOST_PROBLEMS
 from .references import refs_of, resolve_ref
 
