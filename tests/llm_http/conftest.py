@@ -7,6 +7,7 @@ import trustme
 from llmbay import Kernel
 from llmbay_llm_anthropic import Anthropic
 from llmbay_llm_deepseek import DeepSeek
+from llmbay_llm_gemini import Gemini
 from llmbay_llm_openai import OpenAI
 from llmbay_testing import ScriptedServer
 
@@ -35,8 +36,11 @@ def connect(server):
             "openai": {"routes": {"chat": route, "responses": route | {"api": "responses"}}},
             "deepseek": {"api_key_env": None} | route,
             "anthropic": {"api_key_env": None} | route,
+            "gemini": {"api_key_env": None} | route,
         }
-        kernels.append(Kernel(settings, [OpenAI, DeepSeek, Anthropic, *plugins], discover=False))
+        kernels.append(
+            Kernel(settings, [OpenAI, DeepSeek, Anthropic, Gemini, *plugins], discover=False)
+        )
         return kernels[-1]
 
     yield make

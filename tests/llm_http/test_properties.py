@@ -11,7 +11,12 @@ from llmbay import LLMError, Tool
 from llmbay_testing import Answer, Raw
 
 TOOLS = [Tool("note")]
-PATHS = {"chat": "completions", "responses": "responses", "anthropic": "messages"}
+PATHS = {
+    "chat": "completions",
+    "responses": "responses",
+    "anthropic": "messages",
+    "gemini": "m:streamGenerateContent",
+}
 words = st.lists(st.text(min_size=1, max_size=6), min_size=1, max_size=3)
 calls = st.lists(
     st.tuples(
@@ -31,7 +36,8 @@ def body_of(server, protocol):
     def body_of(answer, stream=True):
         server.plays(answer)
         asked = json.dumps({"model": "m", "stream": stream}).encode()
-        with urllib.request.urlopen(f"{server.url}/{PATHS[protocol]}", asked) as response:
+        path = PATHS[protocol] if stream else PATHS[protocol].replace("streamG", "g")
+        with urllib.request.urlopen(f"{server.url}/{path}", asked) as response:
             return response.read()
 
     return body_of

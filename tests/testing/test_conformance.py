@@ -19,6 +19,7 @@ from llmbay import (
 )
 from llmbay_llm_anthropic import Anthropic
 from llmbay_llm_deepseek import DeepSeek
+from llmbay_llm_gemini import Gemini
 from llmbay_llm_openai import OpenAI
 from llmbay_testing import Conformance, Nonconformance, ScriptedModel
 
@@ -32,6 +33,7 @@ OURS = {
     "responses": Conformance(OpenAI, "r/m", settings_for=on_route("openai", api="responses")),
     "deepseek": Conformance(DeepSeek, "r/m", settings_for=on_route("deepseek")),
     "anthropic": Conformance(Anthropic, "r/m", settings_for=on_route("anthropic", max_tokens=99)),
+    "gemini": Conformance(Gemini, "r/m", settings_for=on_route("gemini")),
     "scripted": Conformance(ScriptedModel, "scripted/m"),
 }
 

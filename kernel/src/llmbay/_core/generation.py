@@ -6,7 +6,7 @@ It is built to the side and published with one assignment, so nobody ever sees h
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from .errors import LLMError, PluginError, describe
-from .fallbacks import Written
+from .fallbacks import Written, refuse_fallback
 from .layers import Layer
 from .middleware import Middleware, in_order
 from .plugins import Hook, Plugin
 from .routes import Route
 from .sections import Sections
-from .settings import ANSWER_NEUTRAL, Section, Settings, nearest
+from .settings import ANSWER_NEUTRAL, FieldError, Section, Settings, nearest
 
 T = TypeVar("T")
 _ENVIRONMENT = Hook("environment", lambda name: os.environ.get(name), ("name",))
@@ -53,6 +53,8 @@ class Generation:
     _parts: Mapping[Plugin, _Part] = field(repr=False)
     _offered: Mapping[Plugin, Sequence[Middleware]] = field(compare=False, repr=False)
     _backends: Mapping[str, Plugin] = field(compare=False, repr=False)
+    _written: Mapping[str, Written] = field(compare=False, repr=False)
+    """For each name that a route has had, what was last written of it, in whichever section."""
 
     @property
     def sections(self) -> list[Section]:
@@ -132,6 +134,8 @@ def build(
 ) -> tuple[Generation, Findings]:
     """Whatever is refused or fails keeps the form that it has in `previous`. A conflict raises."""
     plugins = sorted(plugins, key=lambda plugin: plugin.name)
+    taken = {p.section.name for p in plugins if p.section and not p.section.gives_way}
+    plugins = [p for p in plugins if _default_name(p) not in taken]
     _claim("section", [(p.section.name, p, p) for p in plugins if p.section])
     _claim("operation", [(each.name, p, p) for p in plugins for each in p.operations])
     sections = Sections(
@@ -146,13 +150,15 @@ def build(
         findings.refused["model"] = sections.explain("model", error)
         model = previous.model if previous else None
 
-    claims = [(route.name, p, route) for p, part in parts.items() for route in part.routes]
+    written = dict(previous._written if previous else {})
+    claims = list(_route_claims(parts, written, findings))
+    written |= {name: parts[p].written.get(name, Written()) for name, p, _ in claims}
     routes, backends = _claim("route", claims), {name: plugin for name, plugin, _ in claims}
     offered = _middleware(parts, routes, previous._offered if previous else {}, findings)
     chain = _claim("middleware", [(m.name, p, m) for p in offered for m in offered[p]])
     number = previous.number + 1 if previous else 1
     generation = Generation(
-        number, model, routes, in_order(chain.values()), parts, offered, backends
+        number, model, routes, in_order(chain.values()), parts, offered, backends, written
     )
     return generation, findings
 
@@ -177,6 +183,29 @@ def _parts(
             if plugin in kept:
                 parts[plugin] = earlier
     return parts
+
+
+def _default_name(plugin: Plugin) -> str | None:
+    return plugin.section.name if plugin.section and plugin.section.gives_way else None
+
+
+def _route_claims(
+    parts: Mapping[Plugin, _Part], before: Mapping[str, Written], findings: Findings
+) -> Iterator[tuple[str, Plugin, Route]]:
+    """All routes, less each default one that is outranked or that its name would fall back to."""
+    for plugin, part in parts.items():
+        for route in part.routes:
+            if route.name == _default_name(plugin):
+                now = part.written[route.name]
+                others = (r.name for p in parts if p is not plugin for r in parts[p].routes)
+                if not now.anything and route.name in others:
+                    continue
+                try:
+                    refuse_fallback(route, before.get(route.name, Written()), now, ())
+                except FieldError as error:
+                    findings.warnings.append(f"{route.name}: {error}")
+                    continue
+            yield route.name, plugin, route
 
 
 def _middleware(

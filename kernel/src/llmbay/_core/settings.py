@@ -38,6 +38,9 @@ class Section(msgspec.Struct, frozen=True):
     model: type[pydantic.BaseModel]
     route_keys: Mapping[str, Any] = {}
     model_keys: Mapping[str, Any] = {}
+    gives_way: bool = False
+    """The plugin is only a default. It steps aside for another that has this section, and its
+    route of this name, unless that has settings, steps aside for another of the same name."""
 
 
 class FieldError(ValueError):

@@ -58,6 +58,8 @@ async def _suggested_model(host: Host) -> str:
     states = await key_states(host)
     routes = [host.generation.routes[name] for name in states]
     offering = [route for route in routes if route.suggested_model]
+    # Many have GEMINI_API_KEY set for other tools, which must not take them from their usual model.
+    offering.sort(key=lambda route: route.name == "gemini")
     for wanted in ("set", "unusable", "not needed"):
         for route in offering:
             state, fault = states[route.name]

@@ -46,7 +46,9 @@ _LEAST_ROOM = 1024  # With fewer tokens left for the answer, the history has to 
 class Anthropic:
     @hookimpl
     def llmbay_settings(self) -> Section:
-        return Section("anthropic", AnthropicSettings, model_keys={"thinking": Thinking})
+        return Section(
+            "anthropic", AnthropicSettings, model_keys={"thinking": Thinking}, gives_way=True
+        )
 
     @hookimpl
     def llmbay_routes(self, settings: AnthropicSettings) -> list[Route]:

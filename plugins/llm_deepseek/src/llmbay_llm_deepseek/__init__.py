@@ -58,7 +58,7 @@ class DeepSeekSettings(DeepSeekRoute):
 class DeepSeek:
     @hookimpl
     def llmbay_settings(self) -> Section:
-        return Section("deepseek", DeepSeekSettings)
+        return Section("deepseek", DeepSeekSettings, gives_way=True)
 
     @hookimpl
     def llmbay_routes(self, settings: DeepSeekSettings) -> list[Route]:

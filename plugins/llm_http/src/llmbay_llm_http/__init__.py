@@ -1,7 +1,7 @@
 """What HTTP providers share. A provider encodes a body and decodes events; this does the rest."""
 
 from ._chat_request import ChatDialect, stream_chat
-from ._decoder import Decoder, parse, provider_state
+from ._decoder import NOT_THE_PROTOCOL, Decoder, parse, provider_state
 from ._embedding import post_embed
 from ._encoding import (
     call_id,
@@ -35,6 +35,7 @@ from ._usage import usage_from
 from ._workarounds import adopt, is_adopted
 
 __all__ = [
+    "NOT_THE_PROTOCOL",
     "OPENAI_RULES",
     "ChatDialect",
     "Decoder",

@@ -29,7 +29,7 @@ from llmbay import (
 
 T = TypeVar("T")
 Item = TypeVar("Item", Message, Tool)
-_FIXED = ("model", "stream", "n", "messages", "input")
+_FIXED = ("model", "stream", "n", "messages", "input", "contents")
 _ONLY_VALUE = {"n": 1, "stream": True}
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,12 +13,24 @@ from llmbay import Endpoint, LLMError, ModelFacts
 from ._sse import MAX_EVENT
 
 _MOST_PAGES = 1000
+Page = tuple[dict[str, ModelFacts], str | None]
+"""The models on a page, and where the next page begins if there is one."""
+
+
+def _read_page(page: dict[str, Any]) -> Page:
+    entries = page["data"] or ()  # Ollama has null for an empty list.
+    found = {str(entry["id"]): _facts(entry) for entry in entries}
+    return found, (page.get("last_id") or list(found)[-1]) if page.get("has_more") else None
 
 
 async def list_models(
-    endpoint: Endpoint, path: str, after: str, headers: Mapping[str, str]
+    endpoint: Endpoint,
+    path: str,
+    after: str,
+    headers: Mapping[str, str],
+    read: Callable[[Any], Page] = _read_page,
 ) -> dict[str, ModelFacts]:
-    """GET every page of a model list. `after` is the parameter that names the last id seen."""
+    """GET every page of a model list. `after` is the parameter that says where a page begins."""
     from ._exchange import Exchange  # late, because it loads the HTTP stack
 
     models: dict[str, ModelFacts] = {}
@@ -30,17 +42,15 @@ async def list_models(
                 await exchange.open(
                     path + query, {**headers, **endpoint.route.settings.extra_headers}, None
                 )
-                page = msgspec.json.decode(await exchange.read(MAX_EVENT))
-                entries = page["data"] or ()  # Ollama has null for an empty list.
-                found = {str(entry["id"]): _facts(entry) for entry in entries}
+                found, rest = read(msgspec.json.decode(await exchange.read(MAX_EVENT)))
         finally:
             await exchange.close(drain=False)
-        if not page.get("has_more"):
+        if not rest:
             return models | found
         if found.keys() <= models.keys():
             break
         models |= found
-        query = "?" + urlencode({after: page.get("last_id") or list(found)[-1]})
+        query = "?" + urlencode({after: rest})
     raise LLMError(f"The model list of {endpoint.route.origin} never ends.", code="bad_response")
 
 

@@ -75,7 +75,7 @@ class OpenAISettings(OpenAIRoute):
 class OpenAI:
     @hookimpl
     def llmbay_settings(self) -> Section:
-        return Section("openai", OpenAISettings)
+        return Section("openai", OpenAISettings, gives_way=True)
 
     @hookimpl
     def llmbay_routes(self, settings: OpenAISettings) -> list[Route]:

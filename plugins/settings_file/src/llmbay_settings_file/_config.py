@@ -166,7 +166,8 @@ class Config:
         owner = generation.owner(name).section if name in generation.routes else None
         for section in sections:
             further = section.name, "routes", name
-            if section.name == name and issubclass(section.model, RouteSettings):
+            is_own = section.name == name and owner in (None, name)  # not if it has given way
+            if is_own and issubclass(section.model, RouteSettings):
                 return (name,)
             in_file = _at(data, find(further, data, sections).path) is not _ABSENT
             if in_file or owner == section.name:

@@ -19,6 +19,7 @@ from llmbay import Embeddings, EmbedRequest, ErrorCode, LLMError, Usage
 from ._script import Answer, Failure, Raw, Script
 
 _DIMENSIONS = 256
+EMBEDDING_PATHS = ("/embeddings", ":batchEmbedContents", ":countTokens")
 
 
 def word_vector(text: str, dimensions: int | None = None) -> list[float]:
@@ -81,11 +82,15 @@ class ServerEmbeddings(Script[R, Vectors | Failure | Raw]):
         return self.plays(Failure(status, message, **details))
 
     def respond(self, request: R) -> tuple[Failure | Raw, int]:
-        """The next turn on OpenAI's protocol, and the number of the request."""
+        """The next turn on OpenAI's protocol or Gemini's, and the number of the request."""
+        if "contents" in request.body:  # Gemini's count of tokens, which takes no turn
+            return _json({"totalTokens": _tokens(_texts_in(request.body["contents"]))}), 0
         turn, number = self._take(request)
         if isinstance(turn, (Failure, Raw)):
             return turn, number
         asked = request.body
+        if "requests" in asked:
+            return _json(_gemini_body(turn, asked["requests"])), number
         texts = [asked["input"]] if isinstance(asked["input"], str) else asked["input"]
         given = _vectors(turn, texts, asked.get("dimensions"))
         written = _in_base64 if asked.get("encoding_format") == "base64" else list
@@ -98,7 +103,24 @@ class ServerEmbeddings(Script[R, Vectors | Failure | Raw]):
             ],
             "usage": dict.fromkeys(("prompt_tokens", "total_tokens"), _tokens(texts)),
         }
-        return Raw([json.dumps(body).encode()], 200, {"content-type": "application/json"}), number
+        return _json(body), number
+
+
+def _json(body: dict[str, Any]) -> Raw:
+    return Raw([json.dumps(body).encode()], 200, {"content-type": "application/json"})
+
+
+def _gemini_body(turn: Vectors | Answer, requests: list[Any]) -> dict[str, Any]:
+    texts = _texts_in([request["content"] for request in requests])
+    given = _vectors(turn, texts, requests[0].get("outputDimensionality"))
+    return {
+        "embeddings": [{"values": list(values)} for values in given.values],
+        "usageMetadata": {"promptTokenCount": _tokens(texts)},
+    }
+
+
+def _texts_in(contents: list[Any]) -> list[str]:
+    return ["".join(part.get("text", "") for part in content["parts"]) for content in contents]
 
 
 def _in_base64(values: Sequence[float]) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from http.client import parse_headers
 from typing import Any, Self
 
-from ._embeddings import ServerEmbeddings
+from ._embeddings import EMBEDDING_PATHS, ServerEmbeddings
 from ._script import Answer, Failure, Raw, Script
 from ._wire import BODIES, STREAMS
 
@@ -34,13 +34,13 @@ class Received:
 
     @property
     def key(self) -> str | None:
-        names = ("authorization", "x-api-key", "api-key")
+        names = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
         sent = next((self.headers[name] for name in names if name in self.headers), None)
         return sent and sent.removeprefix("Bearer ")
 
 
 class ScriptedServer(Script[Received, Failure | Raw]):
-    """Speaks Chat Completions, Responses and Messages at `url`, inside a `with` block."""
+    """Speaks Chat Completions, Responses, Messages and Gemini at `url`, inside a `with` block."""
 
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         super().__init__()
@@ -100,7 +100,7 @@ class ScriptedServer(Script[Received, Failure | Raw]):
 
     def _respond(self, connection: socket.socket, request: Received) -> bool:
         """Play one turn, and say whether the connection can carry another."""
-        embeds = request.path.partition("?")[0].endswith("/embeddings")
+        embeds = request.path.partition("?")[0].endswith(EMBEDDING_PATHS)
         turn, number = self.embeddings.respond(request) if embeds else self._take(request)
         if isinstance(turn, Answer):
             turn = self._encoded(turn, request, number)
@@ -127,9 +127,14 @@ class ScriptedServer(Script[Received, Failure | Raw]):
     def _encoded(self, answer: Answer, request: Received, number: int) -> Raw:
         """In the form that was asked for, unless the script counts deltas, which a body lacks."""
         protocol = request.path.partition("?")[0].rpartition("/")[2]
+        model, _, method = protocol.partition(":")
+        if is_gemini := method in ("generateContent", "streamGenerateContent"):
+            protocol = "gemini"
         if protocol not in STREAMS:
             return Raw([b"No such path."], 404, {"content-type": "text/plain"})
-        asked = request.body
+        # Gemini has in its path what the others have in their body.
+        in_path = {"model": model, "stream": method.startswith("stream")}
+        asked = in_path if is_gemini else request.body
         counts_deltas = answer.hold_after is not None or answer.cut_after is not None or answer.gap
         wants_body = not (asked.get("stream") or counts_deltas)
         if wants_body and (body := BODIES[protocol](answer, asked["model"], number)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from llmbay import Usage
 
+from ._gemini import gemini_body, gemini_events
 from ._script import Answer
 
 Frames = Iterator[tuple[bytes, bool]]
@@ -175,5 +176,16 @@ def messages_body(answer: Answer, model: str, number: int) -> dict[str, Any] | N
     return {"type": "message", **start["message"], "content": content, **ending["delta"]}
 
 
-STREAMS = {"completions": chat, "responses": responses, "messages": messages}
-BODIES = {"completions": chat_body, "responses": responses_body, "messages": messages_body}
+def gemini(answer: Answer, model: str, number: int) -> Frames:
+    *deltas, ending = gemini_events(answer, model, number)
+    yield from (_frame(delta, True) for delta in deltas)
+    yield _frame(ending)
+
+
+STREAMS = {"completions": chat, "responses": responses, "messages": messages, "gemini": gemini}
+BODIES = {
+    "completions": chat_body,
+    "responses": responses_body,
+    "messages": messages_body,
+    "gemini": gemini_body,
+}

@@ -1,0 +1,36 @@
+"""The settings of a Gemini route, and the paths beneath its URL."""
+
+from __future__ import annotations
+
+from typing import Annotated
+from urllib.parse import quote, urlsplit
+
+from pydantic import Field
+
+from llmbay import ANSWER_NEUTRAL, Call, Route
+from llmbay_llm_http import HttpRouteSettings
+
+
+class GeminiRoute(HttpRouteSettings):
+    auth_header: str = Field(default="x-goog-api-key", pattern=r"^[A-Za-z0-9-]+$")
+
+
+class GeminiSettings(GeminiRoute):
+    routes: Annotated[dict[str, GeminiRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+
+
+def path_to(route: Route, resource: str) -> str:
+    """Google's SDK takes a bare host for its base URL, so people copy one without the version."""
+    return f"/{resource}" if urlsplit(route.base_url or "").path else f"/v1beta/{resource}"
+
+
+def model_name(call: Call) -> str:
+    """Google writes a model's id both with and without `models/`."""
+    model_id: str = call.request.model_id
+    return f"models/{model_id.removeprefix('models/')}"
+
+
+def method_path(call: Call, method: str) -> str:
+    """The model's id is escaped, so that none can lead to another path with the route's key."""
+    model_id = quote(model_name(call).removeprefix("models/"), safe="@")
+    return path_to(call.route, f"models/{model_id}:{method}")
