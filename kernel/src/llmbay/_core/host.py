@@ -18,7 +18,7 @@ from .live import Reader, SettingsSource
 from .loops import C
 from .operations import BaseRequest
 from .results import Record
-from .routes import Route
+from .routes import Route, RouteSettings
 from .runtime import Runtime
 
 T = TypeVar("T")
@@ -83,6 +83,14 @@ class Host:
         key is found, since a key stored meanwhile is meant for the new endpoint.
         """
         return await self._runtime.started().keys.find(route, request)
+
+    async def secret(self, name: str) -> Credential | None:
+        """A key that is no route's, such as one that callers must show, or None if it is not set.
+
+        It is paired with no endpoint, so it is never to be sent.
+        """
+        holder = Route("secret", RouteSettings.model_construct(api_key_env=name))
+        return await self._runtime.started().keys.first(holder)
 
     async def key_origins(self, route: Route) -> tuple[str, ...] | None:
         """The origins to which the key of any route, live or not, is bound; None if it is not."""

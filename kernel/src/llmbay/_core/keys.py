@@ -62,9 +62,13 @@ class Keys:
         return key
 
     async def origins(self, route: Route) -> tuple[str, ...] | None:
+        key = await self.first(route)
+        return key.origins if key else None
+
+    async def first(self, route: Route) -> Credential | None:
         for source in self._live.generation._key_sources if route.api_key_env else ():
             if key := await _ask(source, route, None):
-                return key.origins
+                return key
         return None
 
     def has_moved(self, route: Route) -> bool:

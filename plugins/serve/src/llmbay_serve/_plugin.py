@@ -1,0 +1,15 @@
+"""The hooks."""
+
+from __future__ import annotations
+
+from llmbay import Section, hookimpl
+
+from ._settings import ServeSettings
+
+
+class Serve:
+    name = "serve"
+
+    @hookimpl
+    def llmbay_settings(self) -> Section:
+        return Section("serve", ServeSettings)

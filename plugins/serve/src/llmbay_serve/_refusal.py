@@ -1,0 +1,9 @@
+"""The gateway's own reasons to turn a request down."""
+
+from __future__ import annotations
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
