@@ -31,12 +31,18 @@ def inotify_instances():
 @pytest.fixture(scope="module", autouse=True)
 def seasoned_watcher(tmp_path_factory):
     """A watcher polls for its first moments. These tests are about what it does after that."""
-    with Kernel(plugins=[SettingsFile], discover=False, home=tmp_path_factory.mktemp("other")):
+    kernel = Kernel(plugins=[SettingsFile], discover=False, home=tmp_path_factory.mktemp("other"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("llmbay_files._events._START_AFTER", 0.1)
+        patch.setattr("llmbay_files._events._STEP_MS", 25)
+        patch.setattr("llmbay_files._events._POLL_WITH_EVENTS_MS", 200)
+        kernel.status()
         deadline = time.monotonic() + 10
         while sys.platform == "linux" and not inotify_instances():
             assert time.monotonic() < deadline
             time.sleep(0.02)
         yield
+        kernel.close()
 
 
 def test_no_file_means_defaults_and_creates_nothing(start, llmbay_home):
@@ -293,6 +299,9 @@ def wait_for(happened):
     while not happened():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+def soon():
+    import llmbay_files._events
+    llmbay_files._events._START_AFTER = 0.3
 def has_events():
     try:
         return any("inotify" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
@@ -318,6 +327,7 @@ wait_for(lambda: psutil.Process().num_threads() == 1)
 def test_under_gevent_greenlets_keep_running_and_a_save_goes_live():
     run("""
 import gevent
+soon()
 with kernel:
     wait_for(has_events)
     began = time.monotonic()
@@ -334,6 +344,7 @@ wait_for(lambda: not has_events())
 def test_a_shortage_of_descriptors_loses_nothing_and_an_open_kernel_exits_quietly():
     run("""
 import logging, resource
+soon()
 logging.getLogger("llmbay").disabled = True
 logging.getLogger("watchfiles").addHandler(logging.StreamHandler())
 logging.getLogger("watchfiles").setLevel(logging.DEBUG)
@@ -343,9 +354,19 @@ limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
 draft.replace(settings)
 wait_for(lambda: "cannot be read" in str(kernel.status().refused))
-time.sleep(1.1)  # past the watcher's first try at events
+time.sleep(0.5)  # past the watcher's first try at events
 resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 wait_for(lambda: kernel.status().model == "a/new" and has_events())
 settings.write_text("model: a/last\\n")
 wait_for(lambda: kernel.status().model == "a/last")
 """)
+
+
+def test_a_call_finds_a_save_without_the_watcher(start, echo, settings, monkeypatch):
+    monkeypatch.setattr("llmbay_files._watcher._look", lambda file: None)
+    settings.write_text(at("a"))
+    kernel = start()
+    settings.write_text(at("b") + "model: echo/new\n")
+    time.sleep(0.15)  # A write in place must have lain still.
+    assert kernel.status().model == "echo/new"
+    assert echo.urls == ["https://a", "https://b"]

@@ -135,8 +135,9 @@ class Host:
     async def _goes_elsewhere(self, failed: Destination) -> bool:
         request = failed.request
         try:
+            generation = self.generation
             moved = self.has_moved(request.route)
-            route = self.generation.route(request.model) if moved else request.route
+            route = generation.route(request.model) if moved else request.route
             key = await self.key(route, request)
         except RouteMoved:
             return True

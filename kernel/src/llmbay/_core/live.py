@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -17,11 +18,15 @@ from .results import Record
 from .routes import Route
 from .settings import FieldPath
 
+_LOOK_EVERY = 0.01  # seconds
 _log = logging.getLogger("llmbay")
 
 
 class Reader(Protocol):
-    """Lets the kernel make sure that a new key is not ahead of the settings saved before it."""
+    """For a source that hears of a save late. Calls and new keys must not get ahead of it."""
+
+    def look(self) -> object:
+        """Publish whatever is saved and ready, without waiting. It is asked often."""
 
     def is_current(self) -> bool:
         """Whether all that was saved has been published or refused. It must not block."""
@@ -41,7 +46,7 @@ class Live:
         self.plugins: Sequence[Plugin] = ()
         self.readers: dict[str, Reader] = {}
         self.lock = threading.RLock()
-        self._changed = changed
+        self._changed, self._next_look = changed, 0.0
         self._layers: dict[str, Layer] = {}
         self._unreadable: dict[str, str] = {}
         self._other_faults: dict[str, str] = {}
@@ -77,6 +82,15 @@ class Live:
             self._advance(*built)
             for layer in waiting.values():
                 self.publish(layer)
+
+    def look_at_sources(self) -> None:
+        """Whoever uses the kernel finds a save for themselves, so that a watcher can be sparing."""
+        now = time.monotonic()
+        # A hook that asks for the generation in the midst of a change must not start another.
+        if now > self._next_look and not self.lock._is_owned():  # type: ignore[attr-defined]
+            self._next_look = now + _LOOK_EVERY
+            for reader in [*self.readers.values()]:
+                reader.look()
 
     def publish(self, layer: Layer) -> None:
         with self.lock:

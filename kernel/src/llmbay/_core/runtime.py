@@ -74,7 +74,8 @@ class Runtime:
     @property
     def generation(self) -> Generation:
         """The live generation. Asking for it starts the kernel."""
-        return self.started().live.generation
+        self.started().live.look_at_sources()
+        return self.live.generation
 
     def started(self) -> Runtime:
         if not self.live.running:

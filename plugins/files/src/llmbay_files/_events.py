@@ -1,4 +1,4 @@
-"""Sleep until a file may have changed: on `watchfiles` if it can be had, or else briefly."""
+"""Sleep until a file may have changed: on `watchfiles` in a process that lasts, or else briefly."""
 
 from __future__ import annotations
 
@@ -12,21 +12,28 @@ from ._disk import folders_of
 if TYPE_CHECKING:
     from watchfiles._rust_notify import RustNotify
 
-_START_AFTER = 1.0  # seconds, so that a brief process never pays for importing watchfiles
-_POLL_WITHOUT_EVENTS = 0.05  # seconds
-_POLL_WITH_EVENTS_MS = 500
-_STEP_MS = 25  # how often watchfiles wakes to see whether it has any events
+# Calls look at the files for themselves, so this only serves those who wait or observe, and each
+# waking costs about a third as much CPU as a call.
+_START_AFTER = 60.0  # seconds, so that a brief process never pays for importing watchfiles
+_POLL_WITHOUT_EVENTS = 0.025, 1.0  # seconds, at first and in the end
+_POLL_WITH_EVENTS_MS = 5000
+_STEP_MS = 250  # how often watchfiles wakes to see whether it has any events
 
 
 class Events:
     def __init__(self) -> None:
         self._notify: RustNotify | None = None
         self._start_at = time.monotonic() + _START_AFTER
+        self._busy_at = time.monotonic()
         self._paths: list[Path] = []
+        self._known: set[Path] = set()
         self._folders: set[str] = set()
 
     def follow(self, paths: list[Path]) -> None:
         """Watch the folders that the paths lead through now."""
+        if not set(paths) <= self._known:
+            self._busy_at = time.monotonic()
+        self._known = set(paths)
         if time.monotonic() < self._start_at or (self._notify and paths == self._paths):
             return
         try:
@@ -50,7 +57,8 @@ class Events:
 
     def wait(self, stopped: threading.Event) -> None:
         if not self._notify:
-            stopped.wait(_POLL_WITHOUT_EVENTS)
+            shortest, longest = _POLL_WITHOUT_EVENTS
+            stopped.wait(min(longest, shortest + (time.monotonic() - self._busy_at) / 4))
             return
         try:
             changes = self._notify.watch(_STEP_MS, _STEP_MS, _POLL_WITH_EVENTS_MS, stopped)

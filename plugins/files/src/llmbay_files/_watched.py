@@ -124,14 +124,15 @@ class WatchedFile(Generic[T]):
         self._unread_since = min(self._unread_since, now)
         if stamp != earlier:
             self._last_seen, self._validity = stamp, _Validity()
+            saved_at = now - unchanged_for(self.path)  # It may be found long afterwards.
             if now > self._settles_at + PATIENCE:  # This is a new save, not more of the last one.
-                self._unread_since = now
+                self._unread_since = saved_at
             # A file that is saved over and over must still get through, unless it is growing.
             growing = stamp and earlier and _same_file(stamp, earlier) and stamp[1] > earlier[1]
             if _was_moved_into_place(stamp, earlier):
                 self._settles_at = min(self._settles_at, now)
-            elif growing or now < self._unread_since + _LONGEST_UNREST:
-                self._settles_at = now + _REST
+            elif growing or saved_at < self._unread_since + _LONGEST_UNREST:
+                self._settles_at = saved_at + _REST
         return stamp
 
     def _read(self, stamp: Stamp, now: float, at_once: bool) -> bool:

@@ -58,6 +58,9 @@ class _Publisher:
         self.file.after_fork()
         self._lock = threading.RLock()
 
+    def look(self) -> None:
+        self.file.look()
+
     def is_current(self) -> bool:
         return self.file.is_current() and not self._published.are_outdated
 
