@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import dataclass
 
 from ._core.call import Endpoint
 from ._core.errors import LLMError, RouteMoved
 from ._core.host import Host
-from ._core.routes import ModelFacts
+from ._core.plugins import Hook
+from ._core.routes import ModelFacts, Route
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,30 @@ async def _of_route(host: Host, name: str, ask: bool) -> list[ModelInfo]:
     listed: dict[str, ModelFacts] = {}
     if ask and (hook := generation._backends[name].hooks.get("llmbay_models")):
         try:
-            key = await host.key(route)
+            listed = await _from_any_endpoint(host, route, hook)
         except RouteMoved:
             return await _of_route(host, name, ask)
-        try:
-            listed = await hook(endpoint=Endpoint(route, key, host))
-        except Exception as error:
-            safe = key.scrubbed(error) if key else error
-            raise safe from safe.__cause__
     found = []
     for model_id in sorted({*(listed or route.models), *route.settings.models}):
         facts = route.facts(model_id).updated(listed.get(model_id))
         facts = facts.updated(route.settings.models.get(model_id))
         found.append(ModelInfo(f"{name}/{model_id}", facts, model_id in listed))
     return found
+
+
+async def _from_any_endpoint(host: Host, route: Route, hook: Hook) -> dict[str, ModelFacts]:
+    *earlier, last = route.endpoints
+    for endpoint in earlier:
+        with contextlib.suppress(LLMError):
+            return await _from_endpoint(host, endpoint, hook)
+    return await _from_endpoint(host, last, hook)
+
+
+async def _from_endpoint(host: Host, route: Route, hook: Hook) -> dict[str, ModelFacts]:
+    key = await host.key(route)
+    try:
+        listed: dict[str, ModelFacts] = await hook(endpoint=Endpoint(route, key, host))
+    except Exception as error:
+        safe = key.scrubbed(error) if key else error
+        raise safe from safe.__cause__
+    return listed

@@ -24,7 +24,7 @@ _OTHER_NAMES = {
     "kernel.stream(...), or kernel.complete(...) for a whole answer": "stream stream_options",
     "one call for each answer": "n best_of",
     "`retry:` in the settings": "max_retries num_retries",
-    "`base_url` on a route": "api_base",
+    "base_url=": "api_base",
 }
 _REMEDIES = {
     field_key(name): remedy for remedy, names in _OTHER_NAMES.items() for name in names.split()

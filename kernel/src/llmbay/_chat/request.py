@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
+from .._core.credentials import Secret
 from .._core.errors import LLMError
 from .._core.host import Host
 from .._core.operations import BaseRequest
-from .._core.options import to_context, to_deadline, to_params, to_tenant
+from .._core.options import take_own_endpoint, to_context, to_deadline, to_params, to_tenant
 from .._core.params import NO_PARAMS, Params
 from .._tools.convert import ToolLike, to_tools
 from .._tools.output import Output, Outputs
@@ -29,6 +30,8 @@ class Options(TypedDict, total=False):
     context: Iterable[object]
     timeout: float | None
     tenant: str | None
+    api_key: str | Secret | None
+    base_url: str | None
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
@@ -71,6 +74,7 @@ class Request(BaseRequest, frozen=True):
                 'No model was named. Pass model="route/model-id", or set `model` in the settings.',
                 code="no_route",
             )
+        own = take_own_endpoint(options, host, model)
         tools = to_tools(wanted, host) if (wanted := options.pop("tools", None)) else ()
         if (output := options.pop("output", None)) is not None:
             output = host.per_kernel(Outputs).convert(output)
@@ -91,6 +95,7 @@ class Request(BaseRequest, frozen=True):
             context=context,
             deadline=deadline,
             tenant=tenant,
+            own=own,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -119,7 +119,9 @@ class Chain:
             steps = self._steps(generation, "attempt", partial(self._attempt, generation))
             try:
                 route = generation.route(request.model)
-                for choose in generation._endpoint_choosers:
+                if request.own and request.own.base_url:
+                    route = route._at_callers(request.own.base_url)
+                for choose in () if route.is_callers else generation._endpoint_choosers:
                     if choice := choose(route=route, request=request):
                         route = route.at(choice.base_url, choice.api_key_env)
                         break

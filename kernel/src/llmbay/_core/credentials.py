@@ -24,6 +24,9 @@ class Secret:
     def reveal(self) -> str:
         return self._value
 
+    def fits_a_header(self) -> bool:
+        return self._value.isascii() and self._value.isprintable()
+
     def redact(self, text: str) -> str:
         if len(self._value) < _SHORTEST_REAL_KEY:
             return text

@@ -43,6 +43,8 @@ class LLMError(Exception):
     """The billed attempts of the call. One that broke off has an estimate for its usage."""
     reached_server: bool = True
     """A backend clears it on a timeout in connecting, which would otherwise be billed."""
+    has_alternative: bool = False
+    """Whoever chose the endpoint has another that is worth trying at once."""
     destination: Any = None
     """The endpoint and key that were used, for `Host.wait_for_move` alone."""
 

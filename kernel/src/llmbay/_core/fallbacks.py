@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from .layers import fields_of, origin_in
+from .layers import fields_of, listed_in, origin_in
 from .routes import Route
 from .settings import FieldError, FieldPath
 
@@ -42,7 +42,8 @@ def written_of(
         # The name may also be that of a model or a header, so the place with the URL is preferred.
         with_url = [entry for entry in found if _has_origin(entry[1], route.origin)]
         place, value = (with_url or found)[0]
-        names = (route.api_key_env,) if "apikeyenv" in fields_of(value) else ()
+        is_named = any("apikeyenv" in each for each in (fields_of(value), *listed_in(value)))
+        names = (route.api_key_env,) if is_named else ()
         url = route.base_url if with_url else None
         written[route.name] = Written(place, bool(place or own), url, names, place in borrowed_url)
     return written
@@ -81,5 +82,6 @@ def _entries(data: Any, above: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
 
 def _has_origin(fields: Any, origin: str | None) -> bool:
     """In any field, since a backend may have a name of its own for the URL."""
-    values = fields.values() if isinstance(fields, Mapping) else [fields]
+    values = [*fields.values()] if isinstance(fields, Mapping) else [fields]
+    values += [each.get("baseurl") for each in listed_in(fields)]
     return origin is not None and origin in map(origin_in, values)

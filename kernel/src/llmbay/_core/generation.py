@@ -111,6 +111,10 @@ class Generation:
         return self._hooks("llmbay_credential", _ENVIRONMENT)
 
     @cached_property
+    def _keys_see_requests(self) -> bool:
+        return any("request" in source.argument_names for source in self._key_sources)
+
+    @cached_property
     def _key_peeks(self) -> list[Hook]:
         """In the order of the sources, whether or not the peeks have ranks of their own."""
         peeks = {hook.plugin: hook for hook in self._hooks("llmbay_peek_credential", _ENVIRONMENT)}

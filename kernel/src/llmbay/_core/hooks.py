@@ -48,6 +48,10 @@ class Hooks(Protocol):
         """Where this attempt goes, or None to leave that to the next plugin, or to the route."""
 
     @hookspec
+    def llmbay_endpoint_trouble(self, route: Route) -> str | None:
+        """For `status`: why calls pass over one of a route's `endpoints`, if they do."""
+
+    @hookspec
     def llmbay_credential(
         self, name: str, origin: str | None, route: Route, request: BaseRequest | None
     ) -> Key | Awaitable[Key]:

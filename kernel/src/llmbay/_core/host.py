@@ -96,6 +96,14 @@ class Host:
         """The origins to which the key of any route, live or not, is bound; None if it is not."""
         return await self._runtime.started().keys.origins(route)
 
+    def account(self, request: BaseRequest) -> str | None:
+        """Who may have a key of their own for this request. None stands for the route's keys."""
+        if request.own and request.own.key:
+            return f"key {request.own.key.fingerprint(b'account')[:16].hex()}"
+        if request.tenant and (request.own or self.generation._keys_see_requests):
+            return f"tenant {request.tenant}"
+        return None
+
     def has_moved(self, route: Route) -> bool:
         """Whether the live route of that name has another URL or key name, or is gone."""
         return self._runtime.started().keys.has_moved(route)

@@ -25,6 +25,7 @@ from .routes import Route
 
 _WAIT_FOR_OTHER_HALF = 90.0  # seconds; two Kubernetes mounts can arrive a minute apart
 _MOST_PAIRS = 50_000
+_Place = tuple[str, int | None]
 
 
 class _Slot(msgspec.Struct, frozen=True):
@@ -41,12 +42,12 @@ class _Slot(msgspec.Struct, frozen=True):
 class Keys:
     def __init__(self, live: Live) -> None:
         self.changed = Signal()
-        self.stranded: dict[str, tuple[float, str]] = {}
+        self.stranded: dict[_Place, tuple[float, str]] = {}
         """For each route whose key is bound elsewhere since it last worked: since when, and why."""
         self._live = live
         self._pairs: dict[_Slot, Credential] = {}
         self._held_back: set[_Slot] = set()
-        self._worked_at: dict[str, float] = {}
+        self._worked_at: dict[_Place, float] = {}
         self._changed_at = 0.0
         self._pairings: set[tuple[str, str | None, str | None]] = set()
 
@@ -54,7 +55,10 @@ class Keys:
         """Raises `RouteMoved` if the route has changed by the time that its key is found."""
         name = route.api_key_env
         try:
-            key = await self._search(route, name, request) if name else None
+            if request and request.own:
+                key = request.own.key_for(route)
+            else:
+                key = await self._search(route, name, request) if name else None
         except LLMError:
             self._refuse_if_moved(route)
             raise
@@ -72,19 +76,23 @@ class Keys:
         return None
 
     def has_moved(self, route: Route) -> bool:
-        route = route.chosen_from or route
         live = self._live.generation.routes.get(route.name)
         if live and live.is_outdated:
             live = self._built_again(live)
-        return not live or (live.base_url, live.api_key_env) != (route.base_url, route.api_key_env)
+        if not live or route.is_callers:
+            return not live
+        if route.chosen_from and route.position is None:  # a plugin's own choice
+            route = route.chosen_from
+        return (route.base_url, route.api_key_env) not in live._positions
 
     def take_stock(self) -> None:
         """After a change, pair the keys that are at hand: a refusal may come before any request."""
         self._changed_at = time.monotonic()
-        routes = self._live.generation.routes.values()
-        key_names = {route.name: route.api_key_env for route in routes}
-        for name in [name for name in [*self.stranded] if not key_names.get(name)]:
-            self.stranded.pop(name, None)
+        routes = [
+            each for route in self._live.generation.routes.values() for each in route.endpoints
+        ]
+        for place in {*self.stranded} - {_place(route) for route in routes if route.api_key_env}:
+            self.stranded.pop(place, None)
         # A route that comes back must not find a key that has been replaced or revoked meanwhile.
         pairings = {(route.name, route.base_url, route.api_key_env) for route in routes}
         if moved := {name for name, _, _ in self._pairings - pairings}:
@@ -130,7 +138,7 @@ class Keys:
                 else:
                     self._pair(slot, key)
             if key:
-                self._admit(route, key, request, not (is_personal or route.chosen_from))
+                self._admit(route, key, request, not is_personal and route.position is not None)
                 return key
         if refusal:
             raise _missing(
@@ -177,7 +185,7 @@ class Keys:
         if not (fault := self._bound_elsewhere(route, key, keep_track=own)):
             return
         error, now = _missing(f"Nothing was sent. {fault}"), time.monotonic()
-        if own and (stranded := self.stranded.get(route.name)):
+        if own and (stranded := self.stranded.get(_place(route))):
             wait = stranded[0] + _WAIT_FOR_OTHER_HALF - now
             if request and request.deadline is not None:
                 wait = min(wait, 0.9 * (request.deadline - now))  # which leaves time for a last try
@@ -188,19 +196,23 @@ class Keys:
     def _bound_elsewhere(self, route: Route, key: Credential, keep_track: bool) -> str | None:
         if key.origins is None or route.origin in key.origins:
             if keep_track:
-                self._worked_at[route.name] = time.monotonic()
-                self.stranded.pop(route.name, None)
+                self._worked_at[_place(route)] = time.monotonic()
+                self.stranded.pop(_place(route), None)
             return None
         name = route.api_key_env
+        last = (
+            f"take this one along with `llmbay routes set {route.name} --base-url URL --keep-key`"
+        )
+        if route.settings.endpoints:
+            last = "name another key for this endpoint"
         fault = (
             f"Route {route.name!r} points at {route.origin or 'no URL'}, but {name} is only for "
             f"{', '.join(key.origins) or 'no origin'}. Correct the route's base_url, add a key "
-            f"with `llmbay keys set {name} --for {route.origin or 'URL'}`, or take this one along "
-            f"with `llmbay routes set {route.name} --base-url URL --keep-key`. {key.advice}"
+            f"with `llmbay keys set {name} --for {route.origin or 'URL'}`, or {last}. {key.advice}"
         ).strip()
-        if keep_track and (worked_at := self._worked_at.pop(route.name, None)):
+        if keep_track and (worked_at := self._worked_at.pop(_place(route), None)):
             since = self._changed_at if self._changed_at > worked_at else time.monotonic()
-            self.stranded[route.name] = since, fault
+            self.stranded[_place(route)] = since, fault
             self._live.record("key_elsewhere", fault, level=logging.WARNING, route=route.name)
         return fault
 
@@ -220,6 +232,11 @@ class Keys:
                 code="no_route",
             )
         return route
+
+
+def _place(route: Route) -> _Place:
+    """What stays the same when a route, or one endpoint in its list, is given another URL."""
+    return route.name, route.position
 
 
 async def _ask(source: Hook, route: Route, request: BaseRequest | None) -> Credential | None:
@@ -246,7 +263,7 @@ def _as_credential(found: Any, name: str | None) -> Credential | None:
     if not isinstance(found, Credential):
         found = Credential(found.reveal() if isinstance(found, Secret) else found)
     key: Credential = found
-    if not (key.reveal().isascii() and key.reveal().isprintable()):
+    if not key.fits_a_header():
         raise _missing(
             f"The key {name} has a line break or another character that cannot go in a header. "
             "Nothing was sent. Copy the key again."

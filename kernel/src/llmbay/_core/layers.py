@@ -15,6 +15,7 @@ import msgspec
 from .routes import origin_of
 from .settings import FieldPath, field_key
 
+_SECRETS = ("apikeyenv", "endpoints", "extraheaders", "headers")
 Locate = Callable[[FieldPath], str | None]
 
 
@@ -48,15 +49,18 @@ def merge(layers: Iterable[Layer]) -> tuple[dict[str, Any], Joins]:
 def _merge(
     under: Mapping[str, Any], over: Mapping[str, Any], at: FieldPath, joins: Joins
 ) -> dict[str, Any]:
-    old, new = (origin_in(f.get("baseurl") or f.get("url")) for f in map(fields_of, (under, over)))
+    old, new = _origins(under), _origins(over)
     if new:
         joins.borrowed_url.discard(at)
     elif old and _without_secrets(over) != over:
         joins.borrowed_url.add(at)
-    if old and new and old != new:
-        if fields_of(under).get("apikeyenv"):
+    loses_urls = _lists_urls(under) and listed_in(over) and not new
+    if old and (new - old or loses_urls):
+        if any(each.get("apikeyenv") for each in (fields_of(under), *listed_in(under))):
             joins.lost_key_name.add(at)
         under = _without_secrets(under)
+    if new and (_lists_urls(under) or _lists_urls(over)):  # one URL and a list replace each other
+        under = {k: v for k, v in under.items() if field_key(k) not in ("baseurl", "endpoints")}
     scalars = {field_key(key) for key, value in over.items() if not isinstance(value, Mapping)}
     merged = {k: v for k, v in under.items() if k in over or field_key(k) not in scalars}
     for key, value in over.items():
@@ -74,9 +78,24 @@ def _without_secrets(route: Mapping[str, Any]) -> dict[str, Any]:
                 model: _without_secrets(facts) if isinstance(facts, Mapping) else facts
                 for model, facts in value.items()
             }
-        elif not (value and field_key(key) in ("apikeyenv", "extraheaders", "headers")):
+        elif not (value and field_key(key) in _SECRETS):
             kept[key] = value
     return kept
+
+
+def _origins(route: Mapping[str, Any]) -> set[str]:
+    places = (fields_of(route), *listed_in(route))
+    return set(filter(None, (origin_in(each.get("baseurl") or each.get("url")) for each in places)))
+
+
+def _lists_urls(route: Mapping[str, Any]) -> bool:
+    return any("baseurl" in each for each in listed_in(route))
+
+
+def listed_in(route: object) -> list[dict[str, Any]]:
+    """The fields of each of a route's `endpoints`, which have yet to be validated."""
+    listed = fields_of(route).get("endpoints")
+    return [*map(fields_of, listed)] if isinstance(listed, (list, tuple)) else []
 
 
 def fields_of(value: object) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from .errors import LLMError
+from .own import OwnEndpoint
 from .results import Event, Result, Spent
 from .routes import Route
 
@@ -27,6 +28,8 @@ class BaseRequest(msgspec.Struct, frozen=True, kw_only=True):
     """The `time.monotonic()` past which nobody will wait for a failure to clear."""
     tenant: str | None = None
     """The customer for whom the call is made. It is not sent."""
+    own: OwnEndpoint | None = None
+    """The call's `api_key=` and `base_url=`, if it has either."""
     pinned: Route | None = None
 
     @property

@@ -9,6 +9,8 @@ from typing import Any
 import pydantic
 
 from .errors import LLMError
+from .host import Host
+from .own import OwnEndpoint, to_own_endpoint
 from .params import NO_PARAMS, Params
 from .settings import faults
 
@@ -39,6 +41,14 @@ def to_tenant(tenant: object) -> str | None:
             code="invalid_request",
         )
     return str.__str__(tenant)
+
+
+def take_own_endpoint(options: Any, host: Host, model: str) -> OwnEndpoint | None:
+    """Remove `api_key` and `base_url` from a call's options."""
+    key, base_url = options.pop("api_key", None), options.pop("base_url", None)
+    if key is None and base_url is None:
+        return None
+    return to_own_endpoint(key, base_url, host.generation.behind(model) or (model,))
 
 
 def to_params(given: Mapping[str, Any]) -> Params:

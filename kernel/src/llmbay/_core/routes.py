@@ -7,11 +7,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
+from .endpoints import (
+    EndpointSettings,
+    a_name_and_not_a_key,
+    completed,
+    plain_http_url,
+    some_endpoints,
+)
 from .errors import PluginError
 from .params import NO_PARAMS, Effort, Params
 from .settings import ANSWER_NEUTRAL
@@ -91,34 +98,32 @@ class RouteSettings(_Extensible):
 
     base_url: str | None = None
     api_key_env: Annotated[str | None, ANSWER_NEUTRAL] = None
+    endpoints: Annotated[tuple[EndpointSettings, ...] | None, ANSWER_NEUTRAL] = None
+    """Replicas of one server, or several keys for one, among which calls are shared."""
     models: dict[str, ModelFacts] = Field(default_factory=dict)
 
-    @field_validator("base_url")
-    @classmethod
-    def _plain_http_url(cls, url: str | None) -> str:
-        # Left empty it is refused: the default might be a public endpoint, and the key a gateway's.
-        parts = urlsplit((url or "").strip())
-        if parts.username is not None or re.search("(?i)key|token|secret", parts.query):
-            raise ValueError("a key does not belong in the URL; name it in api_key_env")
-        try:
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid or re.search(r"\s", parts.geturl()):
-            raise ValueError("expected a URL such as https://llm.example.com/v1")
-        return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
+    _check_url = field_validator("base_url")(plain_http_url)
+    _check_name = field_validator("api_key_env")(a_name_and_not_a_key)
+    _check_endpoints = field_validator("endpoints")(some_endpoints)
 
-    @field_validator("api_key_env")
-    @classmethod
-    def _a_name_and_not_a_key(cls, name: str | None) -> str | None:
-        if name is not None and (
-            not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or re.search(r"[^\W_]{24}", name)
-        ):
-            raise ValueError(
-                "expected the name of a key, such as GATEWAY_KEY, and never the key itself; "
-                "store that with `llmbay keys set NAME` or in an environment variable"
-            )
-        return name
+    def model_post_init(self, context: Any) -> None:
+        """A pool's first endpoint stands for it, so that no backend fills in a vendor's default."""
+        if self.endpoints:
+            endpoints = completed(self.endpoints, self.base_url, self.api_key_env)
+            first = endpoints[0]
+            filled = {"endpoints": endpoints, "api_key_env": first.api_key_env}
+            filled |= {"base_url": first.base_url} if first.base_url else {}
+            self.__dict__.update(filled)
+            self.model_fields_set.update(filled)
+
+    def without_headers(self) -> Self:
+        no_headers: dict[str, Any] = {"extra_headers": {}}
+        models = {name: facts.model_copy(update=no_headers) for name, facts in self.models.items()}
+        return self.model_copy(update=no_headers | {"models": models})
+
+    def without_credentials(self) -> Self:
+        """What holds at a URL that a call brings. A subclass takes out its own credentials."""
+        return self.without_headers().model_copy(update={"api_key_env": None, "endpoints": None})
 
 
 def origin_of(url: str) -> str:
@@ -145,6 +150,8 @@ class Route:
     """Where it would go if the settings gave no URL."""
     chosen_from: Route | None = field(default=None, repr=False)
     """The route as the settings have it, if this is one of its endpoints."""
+    is_callers: bool = False
+    """Its URL is a call's own `base_url=`."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]+", self.name):
@@ -174,23 +181,53 @@ class Route:
         """What would be sent: `asked`, else the model's defaults, else the route's."""
         return asked.over(self._describe(model_id)[1])
 
+    @cached_property
+    def endpoints(self) -> tuple[Route, ...]:
+        """This route at each endpoint that its settings list, or else just itself."""
+        return tuple(self.at(url, name) if url else self for url, name in self._positions)
+
+    @property
+    def position(self) -> int | None:
+        """Its place among its route's `endpoints`, or None if the settings do not have it."""
+        if self.is_callers:
+            return None
+        return (self.chosen_from or self)._positions.get((self.base_url, self.api_key_env))
+
     def at(self, base_url: str, api_key_env: str | None) -> Route:
-        """This route at another endpoint. Its headers stay behind if that is another origin."""
-        if known := self._endpoints.get((base_url, api_key_env)):
+        """This route at another endpoint. Its headers go only to origins that its settings name."""
+        pair = base_url, api_key_env
+        if pair == (self.base_url, self.api_key_env) and not self.settings.endpoints:
+            return self
+        if known := self._chosen.get(pair):
             return known
-        checked = RouteSettings(base_url=base_url, api_key_env=api_key_env)
-        settings = self.settings.updated(checked)
-        if self.origin not in (None, origin_of(base_url)):
-            no_headers: dict[str, Any] = {"extra_headers": {}}
-            models = {name: m.model_copy(update=no_headers) for name, m in settings.models.items()}
-            settings = settings.model_copy(update=no_headers | {"models": models})
+        settings = self.settings.updated(RouteSettings(base_url=base_url, api_key_env=api_key_env))
+        if pair not in self._positions and self.origin not in (None, origin_of(base_url)):
+            settings = settings.without_headers()
         route = replace(self, settings=settings, chosen_from=self)
-        if len(self._endpoints) < _MOST_REMEMBERED:
-            self._endpoints[base_url, api_key_env] = route
+        if len(self._chosen) < _MOST_REMEMBERED or pair in self._positions:
+            self._chosen[pair] = route
+        return route
+
+    def _at_callers(self, base_url: str) -> Route:
+        """This route at a call's own URL. Nothing is kept for it, since there may be any number."""
+        bare = self._without_credentials
+        route = replace(bare, settings=bare.settings.model_copy(update={"base_url": base_url}))
+        vars(route)["_described"] = bare._described
         return route
 
     @cached_property
-    def _endpoints(self) -> dict[tuple[str, str | None], Route]:
+    def _without_credentials(self) -> Route:
+        settings = self.settings.without_credentials()
+        return replace(self, settings=settings, chosen_from=self, is_callers=True)
+
+    @cached_property
+    def _positions(self) -> dict[tuple[str | None, str | None], int]:
+        listed = () if self.chosen_from else self.settings.endpoints or ()
+        pairs = [(each.base_url or self.base_url, each.api_key_env) for each in listed]
+        return {pair: n for n, pair in enumerate(pairs or [(self.base_url, self.api_key_env)])}
+
+    @cached_property
+    def _chosen(self) -> dict[tuple[str, str | None], Route]:
         return {}
 
     @cached_property

@@ -5,12 +5,31 @@ from __future__ import annotations
 import msgspec
 
 from .generation import Findings, Generation
+from .routes import Route
+
+
+class EndpointStatus(msgspec.Struct, frozen=True):
+    base_url: str | None
+    api_key_env: str | None
+    trouble: str | None
+    """Why calls pass it over, if they do."""
 
 
 class RouteStatus(msgspec.Struct, frozen=True):
     plugin: str
     base_url: str | None
     api_key_env: str | None
+    endpoints: list[EndpointStatus] = []
+    """Those of a pool, whose first is also given above, or else the route's only one."""
+
+    @classmethod
+    def of(cls, generation: Generation, route: Route) -> RouteStatus:
+        hooks, endpoints = generation._hooks("llmbay_endpoint_trouble"), []
+        for each in route.endpoints:
+            trouble = "; ".join(filter(None, (hook(route=each) for hook in hooks)))
+            endpoints.append(EndpointStatus(each.base_url, each.api_key_env, trouble or None))
+        plugin = generation.owner(route.name).plugin
+        return cls(plugin, route.base_url, route.api_key_env, endpoints)
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -28,7 +47,7 @@ class Status(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, generation: Generation, findings: Findings) -> Status:
         routes = {
-            name: RouteStatus(generation.owner(name).plugin, route.base_url, route.api_key_env)
+            name: RouteStatus.of(generation, route)
             for name, route in sorted(generation.routes.items())
         }
         chain = {

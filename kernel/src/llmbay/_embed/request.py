@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, Self, TypedDict, Unpack
 
+from .._core.credentials import Secret
 from .._core.errors import LLMError
 from .._core.host import Host
 from .._core.operations import BaseRequest
-from .._core.options import to_context, to_deadline, to_params, to_tenant
+from .._core.options import take_own_endpoint, to_context, to_deadline, to_params, to_tenant
 from .._core.params import NO_PARAMS, Params
 from .._tools.calls import valid_unicode
 
@@ -21,6 +22,8 @@ class EmbedOptions(TypedDict, total=False):
     context: Iterable[object]
     timeout: float | None
     tenant: str | None
+    api_key: str | Secret | None
+    base_url: str | None
     extra_body: Mapping[str, Any] | None
     extra_headers: Mapping[str, str] | None
 
@@ -57,6 +60,7 @@ class EmbedRequest(BaseRequest, frozen=True):
         context = to_context(options.pop("context", ()))
         # A task's other models are never tried, because their vectors would not compare.
         model = host.generation.behind(model)[0]
+        own = take_own_endpoint(options, host, model)
         params = to_params(options)
         return cls(
             _to_texts(texts),
@@ -66,6 +70,7 @@ class EmbedRequest(BaseRequest, frozen=True):
             context=context,
             deadline=deadline,
             tenant=tenant,
+            own=own,
         )
 
     def input_texts(self) -> tuple[str, ...]:

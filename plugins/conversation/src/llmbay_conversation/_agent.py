@@ -29,7 +29,7 @@ class Agent:
     max_steps: int
     max_cost: float | None
     fit: bool
-    options: dict[str, Any]
+    options: dict[str, Any] = field(repr=False)  # They may hold a key.
     _prepared: dict[frozenset[str], dict[str, Runnable]] = field(default_factory=dict)
     """The tools for each set of hidden names, since hiding a parameter is slow."""
 

@@ -7,6 +7,7 @@ import json
 from typing import Any
 
 from llmbay import (
+    BaseRequest,
     Block,
     Credential,
     Generation,
@@ -14,6 +15,7 @@ from llmbay import (
     Params,
     Reasoning,
     Request,
+    Route,
     Settings,
     ToolCall,
     Verbatim,
@@ -25,7 +27,7 @@ def request_digest(request: Request, generation: Generation) -> bytes:
     facts = route.facts(request.model_id)
     described = [
         request.model,
-        settings_that_count(route.settings, generation),
+        where_it_goes(request, generation),
         settings_that_count(route.settings.models.get(request.model_id), generation),
         (facts.json_schema, facts.json_mode),
         # To send no max_tokens is to ask for the model's limit.
@@ -46,6 +48,20 @@ def account_digest(request: bytes, key: Credential | None) -> bytes:
     Salted by the request, so it differs in every row.
     """
     return (key or Credential("")).fingerprint(salt=request)[:16]
+
+
+def where_it_goes(request: BaseRequest, generation: Generation) -> list[tuple[str, Any]]:
+    """The route's settings, alike for all of a pool's endpoints and apart for each tenant."""
+    route = request.route
+    described = settings_that_count(route.settings, generation)
+    if pool := pool_of(route):
+        described = [field for field in described if field[0] != "base_url"]
+        described.append(("endpoints", sorted({str(each.base_url) for each in pool.endpoints})))
+    return [*described, ("tenant", request.tenant)] if request.tenant else described
+
+
+def pool_of(route: Route) -> Route | None:
+    return route.chosen_from if route.settings.endpoints and route.position is not None else None
 
 
 def settings_that_count(settings: Params | None, generation: Generation) -> list[tuple[str, Any]]:

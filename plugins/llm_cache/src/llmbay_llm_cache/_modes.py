@@ -25,7 +25,7 @@ from llmbay import (
 )
 
 from ._database import Unusable
-from ._key import account_digest, request_digest
+from ._key import account_digest, pool_of, request_digest
 from ._replay import deltas, is_sound, revived
 from ._settings import CacheSettings, Fresh
 from ._store import RECORDED, Store
@@ -68,7 +68,9 @@ class Modes:
         self, request: BaseRequest, digests: list[bytes]
     ) -> dict[bytes, bytes] | None:
         try:
-            key = await self._host.key(request.route, request)
+            # The first key of a pool stands for all of them, so that they share their answers.
+            route = request.route if request.own else pool_of(request.route) or request.route
+            key = await self._host.key(route, request)
             return {digest: account_digest(digest, key) for digest in digests}
         except (LLMError, RouteMoved):
             # Before sending, the kernel raises these itself. Afterwards they must not cost the

@@ -17,7 +17,7 @@ import msgspec
 
 from llmbay import Done, Embeddings, EmbedRequest, Event, Host, LLMError, Next, Usage
 
-from ._key import settings_that_count
+from ._key import settings_that_count, where_it_goes
 from ._modes import Modes
 from ._settings import CacheSettings, Fresh
 from ._store import RECORDED
@@ -44,7 +44,7 @@ class VectorCache:
         described = [
             "embed",
             request.model,
-            settings_that_count(request.route.settings, host.generation),
+            where_it_goes(request, host.generation),
             settings_that_count(
                 request.route.settings.models.get(request.model_id), host.generation
             ),

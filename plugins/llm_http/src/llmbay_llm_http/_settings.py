@@ -78,6 +78,10 @@ class HttpRouteSettings(RouteSettings):
                 raise ValueError(f"{error}; or the word {DIRECT}") from None
         return SecretStr(address)
 
+    def without_credentials(self) -> Self:
+        """The proxy stays, because it is the way out of this network for any URL."""
+        return super().without_credentials().model_copy(update={"tls": Tls.model_construct()})
+
 
 def split_endpoint(base_url: str) -> tuple[str, str | None]:
     """A base URL without its query, and apart from the endpoint that was pasted with it, if any."""

@@ -1,4 +1,4 @@
-"""One route's gate: let calls through in order, as its live limits allow."""
+"""One endpoint's gate: let calls through in order, as its live limits allow."""
 
 from __future__ import annotations
 
@@ -38,13 +38,20 @@ class Ticket:
 
 
 class Gate:
-    def __init__(self, host: Host, shared_pace: Callable[[str], SharedPace]) -> None:
+    def __init__(self, name: str, host: Host, shared_pace: Callable[[str], SharedPace]) -> None:
+        self._name = name
         self._host, self._shared_pace = host, shared_pace
         self._queue, self._slots, self._pace = Queue(), Slots(), Pace()
         self._lock = threading.Lock()
         self._pause: tuple[float, LLMError] | None = None
         self._usual_output: dict[type[BaseRequest], float] = {}
         self._told_of_unread = False
+
+    def holds_back(self) -> bool:
+        """Whether earlier calls have left a pause or a debt, which a new gate would forget."""
+        pause = self._pause
+        with self._lock:
+            return max(pause[0] if pause else 0, self._pace.paid_off_at) > time.monotonic()
 
     async def enter(self, request: BaseRequest) -> Ticket:
         ticket = Ticket(request)
@@ -71,7 +78,7 @@ class Gate:
             self._pace.charge(policy, requests - 1, tokens - ticket.tokens)
         more = policy.seconds_for(requests, tokens) - policy.seconds_for(1, ticket.tokens)
         if ticket.shared and more:
-            ticket.shared.amend(route, more)
+            ticket.shared.amend(self._name, more)
 
     def pause(self, request: BaseRequest, error: LLMError, seconds: float) -> None:
         """Hold everyone, unless the caller would not wait that long. Then each gets its answer."""
@@ -115,7 +122,7 @@ class Gate:
             with self._lock:
                 wait = self._local_wait(policy)
             ticket.shared = self._shared_pace(policy.redis_url.get_secret_value())
-            if wait := wait or await ticket.shared.book(route, seconds):
+            if wait := wait or await ticket.shared.book(self._name, seconds):
                 return wait
         self._tell_of_unread(route)
         with self._lock:

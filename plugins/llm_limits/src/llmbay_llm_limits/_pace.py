@@ -18,7 +18,7 @@ class Pace:
 
     def __init__(self) -> None:
         self._requests = self._tokens = 0.0
-        self._as_of = time.monotonic()
+        self._as_of = self.paid_off_at = time.monotonic()
 
     def wait(self, policy: LimitPolicy) -> float:
         """Seconds until the next call may go."""
@@ -30,6 +30,7 @@ class Pace:
         self._pay_off(policy)
         self._requests += requests
         self._tokens += tokens
+        self.paid_off_at = self._as_of + policy.seconds_for(self._requests, self._tokens)
 
     def _pay_off(self, policy: LimitPolicy) -> None:
         now = time.monotonic()

@@ -24,7 +24,7 @@ from llmbay import (
     hookimpl,
 )
 
-from ._gate import Gate
+from ._gates import Gates
 from ._policy import LimitPolicy
 from ._shared import SharedPace
 
@@ -47,7 +47,7 @@ class Limits:
     @contextmanager
     def llmbay_lifespan(self, host: Host) -> Iterator[None]:
         self._host = host
-        self._gates: dict[tuple[str, str | None], Gate] = {}
+        self._gates = Gates(host, self._pace_at)
         shared: dict[str, SharedPace] = {}
         self._shared = shared
         yield
@@ -64,16 +64,14 @@ class Limits:
         route = request.route
         if route.settings.plugin_key("limits") is None:
             return call_next(request)
-        # By origin too, so that calls which hang on an old endpoint do not hold up the new one.
-        key = route.name, route.origin
-        gate = self._gates.get(key) or self._gates.setdefault(key, Gate(self._host, self._pace_at))
-        return _limited(gate, request, call_next)
+        return _limited(self._gates, request, call_next)
 
     def _pace_at(self, url: str) -> SharedPace:
         return self._shared.get(url) or self._shared.setdefault(url, SharedPace(url, self._host))
 
 
-async def _limited(gate: Gate, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
+async def _limited(gates: Gates, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
+    gate = await gates.gate_for(request)
     ticket = await gate.enter(request)
     slot = ticket.slot
     try:
@@ -99,3 +97,4 @@ async def _limited(gate: Gate, request: BaseRequest, call_next: Next) -> AsyncIt
         raise
     finally:
         gate.leave(ticket)
+        gates.keep(gate)

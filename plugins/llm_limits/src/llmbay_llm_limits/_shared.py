@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, cast
 from urllib.parse import urlsplit
 
-from llmbay import Host, Route, start_thread
+from llmbay import Host, start_thread
 
 from ._pace import SLACK
 
@@ -36,31 +36,31 @@ class SharedPace:
         self._client: Redis | None = None
         self._failed_at: float | None = None
 
-    async def book(self, route: Route, seconds: float) -> float:
+    async def book(self, gate: str, seconds: float) -> float:
         """Take this much time and return 0, or return how long the timeline is still busy."""
-        return await asyncio.wrap_future(self._in_thread(route, seconds, SLACK))
+        return await asyncio.wrap_future(self._in_thread(gate, seconds, SLACK))
 
-    def amend(self, route: Route, seconds: float) -> None:
+    def amend(self, gate: str, seconds: float) -> None:
         """Lengthen or shorten a booking, however busy the timeline is."""
-        self._in_thread(route, seconds, _KEPT_MS / 1000)
+        self._in_thread(gate, seconds, _KEPT_MS / 1000)
 
     def close(self) -> None:
         """Calls in flight can still settle up."""
         if self._client:
             self._client.connection_pool.disconnect(inuse_connections=False)
 
-    def _in_thread(self, route: Route, seconds: float, slack: float) -> Future[float]:
+    def _in_thread(self, gate: str, seconds: float, slack: float) -> Future[float]:
         def book() -> float:
             with self._one_at_a_time:
-                return self._book(route, seconds, slack)
+                return self._book(gate, seconds, slack)
 
         return start_thread(book, "llmbay-redis", may_be_green=True)
 
-    def _book(self, route: Route, seconds: float, slack: float) -> float:
+    def _book(self, gate: str, seconds: float, slack: float) -> float:
         if self._failed_at and time.monotonic() - self._failed_at < _TRY_AGAIN_AFTER:
             return 0
         try:
-            wait = self._ask(f"llmbay:limits:1:{route.name}:{route.origin}", seconds, slack)
+            wait = self._ask(f"llmbay:limits:1:{gate}", seconds, slack)
         except Exception as error:
             if not self._failed_at:
                 # Only the class: a server's message can quote the command that held the password.

@@ -15,7 +15,7 @@ class LocalRoute(RouteSettings):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is the type in which the weights were saved."""
 
-    @field_validator("base_url", "api_key_env", mode="before")
+    @field_validator("base_url", "api_key_env", "endpoints", mode="before")
     @classmethod
     def _no_server(cls, value: object) -> NoReturn:
         raise ValueError(

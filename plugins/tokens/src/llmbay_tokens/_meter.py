@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -28,6 +29,10 @@ class Meter:
         self.summaries = SummaryStore()
         self.tracked: dict[str, tuple[Route, UsageCorrections]] = {}
         """The models that somebody has counted or fitted for."""
+        # What one customer's server reports says nothing about the route's, or another's.
+        self._callers_corrections = lru_cache(_MOST_MODELS)(
+            lambda model, base_url: UsageCorrections(host, model)
+        )
 
     @property
     def settings(self) -> TokenSettings:
@@ -35,6 +40,9 @@ class Meter:
 
     def corrections(self, model: str, route: Route) -> UsageCorrections:
         """Corrections start afresh when the route changes, since it may lead to a new server."""
+        if route.is_callers:
+            return self._callers_corrections(model, route.base_url)
+        route = route.chosen_from or route  # A pool's endpoints serve one model.
         known = self.tracked.get(model)
         if known is None and len(self.tracked) >= _MOST_MODELS:
             self.tracked.clear()

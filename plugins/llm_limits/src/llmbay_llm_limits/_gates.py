@@ -1,0 +1,66 @@
+"""Find an attempt's gate. There is one for each endpoint and account, while it has work to do."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+
+from llmbay import BaseRequest, Host, LLMError
+
+from ._gate import Gate
+from ._shared import SharedPace
+
+_ALWAYS_KEPT = 256
+
+
+class Gates:
+    def __init__(self, host: Host, shared_pace: Callable[[str], SharedPace]) -> None:
+        self._host, self._shared_pace = host, shared_pace
+        self._lock = threading.Lock()
+        # A gate lives while an attempt holds it or it is kept, so no name ever has two.
+        self._alive: weakref.WeakValueDictionary[str, Gate] = weakref.WeakValueDictionary()
+        self._kept: set[Gate] = set()
+        self._sweep_at = _ALWAYS_KEPT
+
+    async def gate_for(self, request: BaseRequest) -> Gate:
+        route = request.route
+        # By origin too, so that calls which hang on an old endpoint do not hold up the new one.
+        name = f"{route.name}:{route.origin}"
+        account = await self._account(request)
+        if route.settings.endpoints or route.is_callers:
+            name = f"{route.name}:{route.base_url}:{account or route.api_key_env}"
+        elif account:
+            name += f":{account}"
+        with self._lock:
+            if (gate := self._alive.get(name)) is None:
+                self._sweep()
+                gate = self._alive[name] = Gate(name, self._host, self._shared_pace)
+        return gate
+
+    def keep(self, gate: Gate) -> None:
+        """Hold on to the pace and the pause that an attempt leaves behind."""
+        self._kept.add(gate)
+
+    def _sweep(self) -> None:
+        if len(self._kept) > self._sweep_at:
+            for gate in self._kept.copy():
+                self._kept.discard(gate)
+                if gate.holds_back():
+                    self._kept.add(gate)
+            self._sweep_at = _ALWAYS_KEPT + 2 * len(self._kept)
+
+    async def _account(self, request: BaseRequest) -> str | None:
+        """Tenants who are served on one key share its limits, as they do at the server."""
+        account = self._host.account(request)
+        if account is None or request.own:
+            return account
+        theirs = await self._identity(request, request)
+        return None if theirs == await self._identity(request, None) else theirs
+
+    async def _identity(self, request: BaseRequest, asker: BaseRequest | None) -> str:
+        with contextlib.suppress(LLMError):  # The kernel raises it again before sending.
+            if key := await self._host.key(request.route, asker):
+                return f"key {key.fingerprint(b'account')[:16].hex()}"
+        return "no key"
