@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import asyncio
 import socket
-from collections.abc import Hashable, Iterable
+import ssl
+from collections.abc import Hashable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -19,6 +20,7 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 _MOST_IDLE = 128  # connections
+_LISTEN_FOR = 1  # seconds
 _KEEP_ALIVE = 15  # seconds
 _PROBE_AFTER = 60  # seconds of silence
 _TCP_KEEPIDLE = getattr(socket, "TCP_KEEPALIVE", None) or socket.TCP_KEEPIDLE  # macOS's name first
@@ -34,34 +36,35 @@ class HungUp(aiohttp.ClientConnectionError):
         super().__init__("the server closed the connection before it had answered")
         self.reused, self.heard, self.destination = line.reused, line.heard, line.destination
 
+    @property
+    def had_alert(self) -> bool:
+        return "ALERT" in str(self.__cause__)
 
-class _Socket(socket.socket):
-    """Goes on reading after the peer has stopped listening.
 
-    asyncio drops a connection at the first failed write, unread. What the peer said before it hung
-    up, such as a TLS alert, is the only evidence of why it did. Reading then finds the end anyway.
+def _socket_for(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    # While one body is awaited, only these probes keep a NAT from forgetting the connection.
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    made.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, _PROBE_AFTER)
+    return made
+
+
+async def raise_tls_alert(host: str | None, port: int | None, tls: ssl.SSLContext) -> None:
+    """Connect and only listen, to hear why a server hangs up on a new connection.
+
+    A TLS 1.3 server refuses a client after the handshake. If writing the request fails first, the
+    event loop drops the connection with the server's alert unread.
     """
-
-    @classmethod
-    def for_address(cls, address: aiohttp.AddrInfoType) -> socket.socket:
-        made = cls(*address[:3])
-        # While one body is awaited, only these probes keep a NAT from forgetting the connection.
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        made.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, _PROBE_AFTER)
-        return made
-
-    def send(self, data: Any, flags: int = 0, /) -> int:
-        try:
-            return super().send(data, flags)
-        except (BrokenPipeError, ConnectionResetError):
-            return len(data)
-
-    def sendmsg(self, buffers: Iterable[Any], /, *rest: Any) -> int:
-        buffers = list(buffers)
-        try:
-            return super().sendmsg(buffers, *rest)
-        except (BrokenPipeError, ConnectionResetError):
-            return sum(map(len, buffers))
+    try:
+        async with asyncio.timeout(_LISTEN_FOR):
+            reader, writer = await asyncio.open_connection(host, port, ssl=tls)
+            try:
+                await reader.read(1)
+            finally:
+                writer.transport.abort()
+    except OSError as error:
+        if isinstance(error, ssl.SSLError) and "ALERT" in str(error):
+            raise
 
 
 class _Line(ResponseHandler):
@@ -72,6 +75,7 @@ class _Line(ResponseHandler):
         self._idle = idle
         self.reused = self.heard = False
         self.destination: Hashable = None
+        self.tls_error: ssl.SSLError | None = None
 
     def begin(self, destination: Hashable) -> None:
         self._idle.pop(self, None)
@@ -93,6 +97,7 @@ class _Line(ResponseHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._idle.pop(self, None)
+        self.tls_error = exc if isinstance(exc, ssl.SSLError) else None
         super().connection_lost(exc)
 
 
@@ -101,7 +106,7 @@ class Connector(aiohttp.TCPConnector):
 
     def __init__(self) -> None:
         # Queueing is for the limits plugin; a hidden queue here would pass for a slow server.
-        super().__init__(limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_Socket.for_address)
+        super().__init__(limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_socket_for)
         self._idle: dict[_Line, None] = {}  # the longest idle comes first
         make_line: Any = partial(_Line, asyncio.get_running_loop(), self._idle)
         self._factory = make_line  # aiohttp has no public way to choose its protocol class
@@ -131,4 +136,6 @@ class Response(aiohttp.ClientResponse):
         try:
             return await super().start(connection)
         except (aiohttp.ClientConnectionError, OSError) as error:
-            raise HungUp(line) from error
+            for _ in range(2):  # The loop tells the connection why it ended only a moment later.
+                await asyncio.sleep(0)
+            raise HungUp(line) from line.tls_error or error

@@ -17,7 +17,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from llmbay import Endpoint
 
-from ._connections import Connector, HungUp, Response
+from ._connections import Connector, HungUp, Response, raise_tls_alert
 from ._network_failures import LONGEST_HEADER, MOST_HEADERS, network_failure
 from ._outgoing import Outgoing
 from ._proxies import Proxy, proxy_from_environment
@@ -66,6 +66,8 @@ class Pool:
         try:
             return await self._send_once(request, proxy, tls, settings.timeouts.connect)
         except HungUp as error:
+            if tls and not (proxy or error.reused or error.heard or error.had_alert):
+                await raise_tls_alert(request.url.host, request.url.port, tls)
             # Some servers, such as llama.cpp, close a connection that they promised to keep.
             if not error.reused or error.heard or time.monotonic() - began > _ROUND_TRIP:
                 raise
