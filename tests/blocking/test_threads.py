@@ -1,6 +1,7 @@
 """Callers share one loop, and none of them can stall or deadlock the others."""
 
 import asyncio
+import contextlib
 import contextvars
 import sqlite3
 import threading
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from llmbay import Kernel, Middleware, on_callers_thread
+from llmbay import Kernel, Middleware, on_callers_thread, start_thread
 from llmbay_batch import complete_many
 from llmbay_conversation import Conversation
 from llmbay_llm_limits import Limits
@@ -180,3 +181,52 @@ def test_an_observer_may_make_a_blocking_call_on_each_reload(model, llmbay_home,
         (llmbay_home / "settings.yaml").write_text("scripted: {base_url: 'https://a'}\n")
         kernel.reload()
     assert [request.route.base_url for request in model.requests] == [None, "https://a"]
+
+
+@pytest.mark.parametrize("source", ["file", "plugin"])
+def test_an_observers_call_may_need_a_key_that_is_not_at_hand(model, llmbay_home, source):
+    class Vault:
+        def llmbay_credential(self):
+            return "a-key"
+
+        def llmbay_record(self, record):
+            if record.kind == "reload":
+                kernel.complete("Hi", model="scripted/m", timeout=5)
+
+    def move():
+        if source == "file":
+            (llmbay_home / "settings.yaml").write_text("scripted: {base_url: 'https://a'}\n")
+            kernel.reload()
+        else:
+            kernel.host.source("remote", 1).publish({"scripted": {"base_url": "https://a"}})
+
+    kernel = Kernel({"scripted": {"api_key_env": "K"}}, [model, Vault])
+    kernel.status()
+    start_thread(move, "mover").result(10)
+    kernel.close()
+    assert [request.route.base_url for request in model.requests] == [None, "https://a"]
+
+
+def test_closing_may_wait_for_a_thread_whose_observer_asks_for_the_generation():
+    observing, closing, outcome = threading.Event(), threading.Event(), []
+
+    class Remote:
+        @contextlib.contextmanager
+        def llmbay_lifespan(self, host):
+            yield
+            closing.set()
+            published.result(5)
+
+        def llmbay_record(self, record):
+            if record.data["generation"] == 2:
+                observing.set()
+                closing.wait(5)
+                with pytest.raises(RuntimeError, match="closed"):
+                    kernel.status()
+                outcome.append("refused")
+
+    with Kernel(plugins=[Remote], discover=False) as kernel:
+        source = kernel.host.source("remote", 1)
+        published = start_thread(lambda: source.publish({"model": "a/b"}), "remote")
+        assert observing.wait(5)
+    assert outcome == ["refused"]

@@ -6,7 +6,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Protocol
 
 import msgspec
 
@@ -18,6 +19,7 @@ from .results import Record
 from .routes import Route
 from .settings import FieldPath
 
+P = ParamSpec("P")
 _LOOK_EVERY = 0.01  # seconds
 _log = logging.getLogger("llmbay")
 
@@ -33,6 +35,24 @@ class Reader(Protocol):
 
     async def catch_up(self) -> None:
         """Return once that is so for every save made before this call."""
+
+
+def _change(method: Callable[Concatenate[Live, P], None]) -> Callable[Concatenate[Live, P], None]:
+    """Hold the lock, and tell observers only afterwards: one may make a call and wait for it."""
+
+    @wraps(method)
+    def locked(live: Live, /, *arguments: P.args, **keywords: P.kwargs) -> None:
+        if (thread := threading.get_ident()) in live._untold:
+            return method(live, *arguments, **keywords)
+        try:
+            live._untold[thread] = []
+            with live.lock:
+                method(live, *arguments, **keywords)
+        finally:
+            for tell in live._untold.pop(thread, ()):
+                tell()
+
+    return locked
 
 
 class Live:
@@ -54,76 +74,78 @@ class Live:
         self._broken_plugins: Mapping[str, str] = {}
         self._reported: set[tuple[str, str]] = set()
         self._waiting: dict[str, Layer] | None = {}
+        self._untold: dict[int, list[Callable[[], None]]] = {}
+        """For each thread that is making a change, the records that wait for its end."""
+
+    def after_fork(self) -> None:
+        self.lock, self._untold = threading.RLock(), {}
+        self.pause()
 
     def pause(self) -> None:
-        """Hold back changes until `begin`.
-
-        An observer of a change may ask for the generation, and so wait for the kernel's start or
-        stop, which in turn may be waiting for the thread that brought the change.
-        """
+        """Hold back changes until `begin`, since plugins are not ready to be asked."""
         with self.lock:
             self._waiting, self.running = {}, False
 
+    @_change
     def begin(self, plugins: Sequence[Plugin], broken: Mapping[str, str]) -> None:
         """Build the first generation. With no last good value to keep, any refusal raises."""
-        with self.lock:
-            waiting = self._waiting or {}
-            if self.begun:  # a forked child
-                built = build(plugins, self._layers.values(), self.generation)
-            else:
-                _raise_for(self._unreadable)
-                self._layers, waiting = waiting, {}
-                built = build(plugins, self._layers.values(), None)
-                _raise_for(built[1].refused)
-                for plugin in plugins:
-                    if failure := built[1].failed_plugins.get(plugin.name):
-                        fail_closed(plugin.name, plugin.instance, failure)
-            self.plugins, self._broken_plugins, self._waiting = plugins, broken, None
-            self._advance(*built)
-            for layer in waiting.values():
-                self.publish(layer)
+        waiting = self._waiting or {}
+        if self.begun:  # a forked child
+            built = build(plugins, self._layers.values(), self.generation)
+        else:
+            _raise_for(self._unreadable)
+            self._layers, waiting = waiting, {}
+            built = build(plugins, self._layers.values(), None)
+            _raise_for(built[1].refused)
+            for plugin in plugins:
+                if failure := built[1].failed_plugins.get(plugin.name):
+                    fail_closed(plugin.name, plugin.instance, failure)
+        self.plugins, self._broken_plugins, self._waiting = plugins, broken, None
+        self._advance(*built)
+        for layer in waiting.values():
+            self.publish(layer)
 
     def look_at_sources(self) -> None:
         """Whoever uses the kernel finds a save for themselves, so that a watcher can be sparing."""
         now = time.monotonic()
         # A hook that asks for the generation in the midst of a change must not start another.
-        if now > self._next_look and not self.lock._is_owned():  # type: ignore[attr-defined]
+        if now > self._next_look and threading.get_ident() not in self._untold:
             self._next_look = now + _LOOK_EVERY
             for reader in [*self.readers.values()]:
                 reader.look()
 
+    @_change
     def publish(self, layer: Layer) -> None:
-        with self.lock:
-            if self._waiting is not None:
-                self._unreadable.pop(layer.name, None)
-                self._waiting[layer.name] = layer
-                return
-            layers = self._layers | {layer.name: layer}
-            try:
-                built = build(self.plugins, layers.values(), self.generation)
-            except (SettingsError, PluginError) as error:
-                self.refuse(layer.name, str(error))
-            else:
-                self._layers = layers
-                self._advance(*built, mended=layer.name)
+        if self._waiting is not None:
+            self._unreadable.pop(layer.name, None)
+            self._waiting[layer.name] = layer
+            return
+        layers = self._layers | {layer.name: layer}
+        try:
+            built = build(self.plugins, layers.values(), self.generation)
+        except (SettingsError, PluginError) as error:
+            self.refuse(layer.name, str(error))
+        else:
+            self._layers = layers
+            self._advance(*built, mended=layer.name)
 
+    @_change
     def refuse(self, source: str, reason: str) -> None:
-        with self.lock:
-            self._unreadable[source] = reason
-            self.look_again()
+        self._unreadable[source] = reason
+        self.look_again()
 
+    @_change
     def set_fault(self, name: str, reason: str | None) -> None:
-        with self.lock:
-            self._other_faults.pop(name, None)
-            self._other_faults |= {name: reason} if reason else {}
-            self.look_again()
+        self._other_faults.pop(name, None)
+        self._other_faults |= {name: reason} if reason else {}
+        self.look_again()
 
+    @_change
     def look_again(self) -> None:
         """Tell the kernel of a change, and report the faults that are new."""
-        with self.lock:
-            if self._waiting is None:
-                self._changed()
-                self._report()
+        if self._waiting is None:
+            self._changed()
+            self._report()
 
     def preview(self, layers: Sequence[Layer]) -> tuple[Generation, Findings]:
         """What a new process would make of these forms of one layer, if they came in turn."""
@@ -138,17 +160,17 @@ class Live:
         assert generation
         return generation, findings
 
+    @_change
     def swap(self, old: Plugin | None = None, new: Plugin | None = None) -> None:
         """Add, remove or replace a plugin. If that is refused it raises, and nothing changes."""
-        with self.lock:
-            plugins = [plugin for plugin in (*self.plugins, new) if plugin and plugin is not old]
-            generation, findings = build(plugins, self._layers.values(), self.generation)
-            if new and new.section and new.section.name in findings.refused:
-                raise SettingsError(findings.refused[new.section.name])
-            if new and (failure := findings.failed_plugins.get(new.name)):
-                raise PluginError(f"Plugin {new.name!r} failed: {failure}")
-            self.plugins = plugins
-            self._advance(generation, findings)
+        plugins = [plugin for plugin in (*self.plugins, new) if plugin and plugin is not old]
+        generation, findings = build(plugins, self._layers.values(), self.generation)
+        if new and new.section and new.section.name in findings.refused:
+            raise SettingsError(findings.refused[new.section.name])
+        if new and (failure := findings.failed_plugins.get(new.name)):
+            raise PluginError(f"Plugin {new.name!r} failed: {failure}")
+        self.plugins = plugins
+        self._advance(generation, findings)
 
     def refusal(self, route: str) -> str | None:
         """Why the route may not be where the latest settings mean it to be."""
@@ -172,13 +194,19 @@ class Live:
 
     def record(self, kind: str, message: str, *, level: int = logging.INFO, **data: Any) -> Record:
         record = Record(kind, message, data)
-        _log.log(level, "%s", message)
+        if (untold := self._untold.get(threading.get_ident())) is None:
+            self._tell(record, level)
+        else:
+            untold.append(partial(self._tell, record, level))
+        return record
+
+    def _tell(self, record: Record, level: int) -> None:
+        _log.log(level, "%s", record.message)
         for plugin in self.plugins:
             try:
                 plugin.ask("llmbay_record", record=record)
             except Exception:
                 _log.exception("Plugin %r failed while observing a record", plugin.name)
-        return record
 
     def _advance(self, generation: Generation, findings: Findings, mended: str = "") -> None:
         # Middleware is not compared, so a plugin that works again has to be looked for.
@@ -188,7 +216,6 @@ class Live:
             self.generation, self.begun = generation, True
         self._findings = findings
         self._unreadable.pop(mended, None)
-        # Before any observer hears of it, since one may make a call and wait for the answer.
         self.running = self._waiting is None
         self._changed()
         if is_new:

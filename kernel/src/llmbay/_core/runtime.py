@@ -40,9 +40,9 @@ class Runtime:
         reset_after_fork(self)
 
     def start(self) -> None:
+        self._refuse_if_closed()  # `close` may hold the lock, and be waiting for this very thread
         with self._lock:
-            if self.closed:
-                raise RuntimeError("This kernel is closed. Make a new one.")
+            self._refuse_if_closed()
             if self._starting and not self.live.begun:
                 raise PluginError("There is no generation yet while plugins are starting.")
             if self.live.running or self._starting:
@@ -98,8 +98,8 @@ class Runtime:
 
     def close(self) -> None:
         with self._lock:
-            self.live.pause()
             self.closed = True
+            self.live.pause()
             self.per_kernel.clear()
             self._leave_all()
 
@@ -108,9 +108,13 @@ class Runtime:
         inherited = self._lifespans, self.per_loop
         self._lifespans, self.per_loop, self.keys.changed = {}, PerLoop(), Signal()
         self._starting = False
-        self._lock, self.live.lock = threading.RLock(), threading.RLock()
-        self.live.pause()
+        self._lock = threading.RLock()
+        self.live.after_fork()
         return inherited
+
+    def _refuse_if_closed(self) -> None:
+        if self.closed:
+            raise RuntimeError("This kernel is closed. Make a new one.")
 
     def _read_environment(self) -> None:
         model = os.environ.get(_MODEL_VARIABLE, "").strip()

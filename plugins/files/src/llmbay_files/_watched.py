@@ -10,6 +10,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from math import inf
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -33,6 +34,9 @@ _LONGEST_UNREST = 0.3
 _COARSEST_TIMESTAMP = 2.0
 _GLANCE = 0.01
 
+# Not the thread's identity, because a blocking call from within `changed` runs on another thread.
+_within: ContextVar[tuple[object, ...]] = ContextVar("llmbay_file_reports", default=())
+
 
 class Reading(NamedTuple, Generic[T]):
     value: T | None
@@ -46,7 +50,8 @@ class _Validity(NamedTuple):
 
     stamp: Stamp = None
     until: float = -inf
-    only_on_thread: int | None = None
+    report: object = None
+    """Stands for the run of `changed` that is under way, if there is one."""
 
 
 class WatchedFile(Generic[T]):
@@ -78,13 +83,13 @@ class WatchedFile(Generic[T]):
     def is_current(self) -> bool:
         """Whether the file as it is now has been through `changed`. It costs one `stat`.
 
-        While `changed` runs, that holds on its own thread only.
+        While `changed` runs, that holds only for the code that it calls.
         """
         stamp, valid = stamp_of(self._name), self._validity
         return (
             stamp == valid.stamp
             and time.monotonic() < valid.until
-            and valid.only_on_thread in (None, threading.get_ident())
+            and valid.report in (None, *_within.get())
         )
 
     def read_now(self) -> None:
@@ -105,9 +110,9 @@ class WatchedFile(Generic[T]):
     def look(self, at_once: bool = False) -> float | None:
         """Read the file if it has changed and settled; if it has yet to, say when to look again."""
         if not self._lock.acquire(blocking=False):
-            return _GLANCE
+            return None if self._validity.report in _within.get() else _GLANCE
         try:
-            now, inside_changed = time.monotonic(), self._validity.only_on_thread is not None
+            now, inside_changed = time.monotonic(), self._validity.report is not None
             if inside_changed:
                 return None
             if at_once or not self.is_current():
@@ -189,12 +194,14 @@ class WatchedFile(Generic[T]):
         return Reading(self.reading.value, fault)
 
     def _report(self, reading: Reading[T], validity: _Validity) -> None:
+        outside = _within.set((*_within.get(), report := object()))
         try:
             if reading.value is not self.reading.value or reading.fault != self.reading.fault:
-                self._validity = _Validity(validity.stamp, inf, threading.get_ident())
+                self._validity = _Validity(validity.stamp, inf, report)
                 self.reading = reading
                 self._changed(reading)
         finally:
+            _within.reset(outside)
             clears_at = self._blank_since + self._cleared_after
             self._validity = validity._replace(until=min(validity.until, clears_at))
 
