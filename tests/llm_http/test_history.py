@@ -34,7 +34,7 @@ def ids_in(text):
     return re.findall(r'"(?:id|call_id|tool_call_id|tool_use_id)":"(call_[^"]+)"', text)
 
 
-@pytest.mark.parametrize("maker", PROTOCOLS)
+@pytest.mark.parametrize("maker", [*PROTOCOLS, "gemini"])
 def test_a_saved_history_continues_on_any_protocol(begin, sent, server, maker, protocol):
     history = begin(f"{maker}/m")
     saved = dump_messages(history)
@@ -50,6 +50,7 @@ def test_a_saved_history_continues_on_any_protocol(begin, sent, server, maker, p
     assert all(re.fullmatch(r"[\w-]{1,40}", call_id) for call_id in results)
     assert ("Private." in first) == (maker == protocol != "chat")
     assert ("signed-1" in first) == (maker == protocol == "anthropic")
+    assert "signed000001" not in first
     assert ("encrypted-1" in first) == (maker == protocol == "responses")
     if protocol != "deepseek":
         assert faults(body, request_type(protocol)) == []

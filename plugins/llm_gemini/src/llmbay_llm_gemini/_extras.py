@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -49,10 +49,11 @@ def citations_in(candidates: Sequence[dict[str, Any]]) -> tuple[Citation, ...]:
 def logprobs_in(candidates: Sequence[dict[str, Any]]) -> tuple[TokenLogprob, ...] | None:
     chosen = _listed(candidates, "logprobsResult", "chosenCandidates")
     others = _listed(candidates, "logprobsResult", "topCandidates")
+    pairs: Iterable[Any] = zip_longest(chosen, others[: len(chosen)], fillvalue={})
     try:
         entries = [
             _entry(token) | {"top_logprobs": [*map(_entry, top.get("candidates", ()))]}
-            for token, top in zip_longest(chosen, others[: len(chosen)], fillvalue={})
+            for token, top in pairs
         ]
     except NOT_THE_PROTOCOL:
         return None

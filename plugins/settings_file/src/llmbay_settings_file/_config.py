@@ -164,10 +164,10 @@ class Config:
         data, sections = self._parse(read_text(self.path)).data, self._sections
         generation = self._host.generation
         owner = generation.owner(name).section if name in generation.routes else None
-        for section in sections:
+        # A section's own route comes last, since it gives way to another of its name.
+        for section in sorted(sections, key=lambda section: section.name == name):
             further = section.name, "routes", name
-            is_own = section.name == name and owner in (None, name)  # not if it has given way
-            if is_own and issubclass(section.model, RouteSettings):
+            if section.name == name and issubclass(section.model, RouteSettings):
                 return (name,)
             in_file = _at(data, find(further, data, sections).path) is not _ABSENT
             if in_file or owner == section.name:

@@ -35,7 +35,7 @@ def _parts(answer: Answer, number: int) -> tuple[list[dict[str, Any]], str]:
     parts: list[dict[str, Any]] = [{"text": text, "thought": True} for text in answer.reasoning]
     parts += [{"text": text} for text in answer.texts]
     signed = {"thoughtSignature": f"signed{number:06}"} if answer.reasoning else {}
-    calls = []
+    calls: list[dict[str, Any]] = []
     for call in answer.numbered_calls(number):
         try:
             arguments = {**json.loads("".join(call.fragments()) or "{}")}

@@ -133,7 +133,7 @@ class ScriptedServer(Script[Received, Failure | Raw]):
         if protocol not in STREAMS:
             return Raw([b"No such path."], 404, {"content-type": "text/plain"})
         # Gemini has in its path what the others have in their body.
-        in_path = {"model": model, "stream": method.startswith("stream")}
+        in_path: Any = {"model": model, "stream": method.startswith("stream")}
         asked = in_path if is_gemini else request.body
         counts_deltas = answer.hold_after is not None or answer.cut_after is not None or answer.gap
         wants_body = not (asked.get("stream") or counts_deltas)
