@@ -170,7 +170,7 @@ def test_the_development_environment_is_editable_and_has_no_local_model(fresh, c
     assert not installed & {"llmbay-llm-local", "torch", "transformers"}
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "deepseek", "openai"])
+@pytest.mark.parametrize("provider", ["anthropic", "deepseek", "gemini", "openai"])
 def test_the_kernel_with_one_provider_is_small_and_takes_its_key_from_the_environment(
     fresh, provider, scripted_server, monkeypatch
 ):
