@@ -31,13 +31,23 @@ _Step = Callable[[Any, Any], AsyncIterator[Event]]
 class Chain:
     """Remembers every generator it opens, since closing one does not close those inside it."""
 
-    __slots__ = ("_failed", "_host", "_last_error", "_model", "_opened", "_operation", "_tab")
+    __slots__ = (
+        "_failed",
+        "_host",
+        "_last_error",
+        "_model",
+        "_opened",
+        "_operation",
+        "_renewed",
+        "_tab",
+    )
 
     def __init__(self, host: Host, operation: Operation) -> None:
         self._host, self._operation = host, operation
         self._opened: list[AsyncIterator[Event]] = []
         self._tab: Tab = []
         self._failed: list[FailedAttempt] = []
+        self._renewed: list[bytes] = []
         self._model: str | None = None
         self._last_error: LLMError | None = None
 
@@ -195,7 +205,7 @@ class Chain:
         if failure:
             if isinstance(failure, LLMError):
                 failure.spent = link.spent
-            raise await _fit_to_raise(failure, request, key)
+            raise await _fit_to_raise(failure, request, key, self._renewed)
         yield Done(result.replace(spent=link.spent))
 
     def _backend(self, generation: Generation, route: Route) -> Callable[..., Any]:
@@ -226,14 +236,15 @@ class _Link(msgspec.Struct):
 
 
 async def _fit_to_raise(
-    error: Exception, request: BaseRequest, key: Credential | None
+    error: Exception, request: BaseRequest, key: Credential | None, renewed: list[bytes]
 ) -> Exception:
     """An attempt's error without its key. The key's source hears of a 401."""
     if key and key.rejected and isinstance(error, LLMError) and error.status == 401:
         has_another = key.rejected()
         if isinstance(has_another, Awaitable):
             has_another = await has_another
-        error.retryable = bool(has_another)
+        error.retryable = bool(has_another) and key.fingerprint() not in renewed
+        renewed.append(key.fingerprint())
     error = key.scrubbed(error) if key else error
     if isinstance(error, LLMError):
         error.model, error.destination = error.model or request.model, Destination(request, key)

@@ -91,7 +91,10 @@ class Credential(Secret):
         self.auth = auth
         """An `httpx.Auth` that signs the final request, in place of a header with the key."""
         self.rejected = rejected
-        """Called after a 401. By returning True it says that another try may get a better key."""
+        """Called after a 401. By returning True it says that another try may get a better key.
+
+        A call takes that advice once for each identity.
+        """
         self.advice = advice
         """A sentence to add to the error when a route points anywhere else."""
         self._identity = identity or self._value

@@ -23,8 +23,9 @@ class Written(msgspec.Struct, frozen=True):
     anything: bool = False
     base_url: str | None = None
     key_names: tuple[str | None, ...] = ()
-    """One if `api_key_env` is written, be it as null."""
+    """One if `auth` is written, or `api_key_env`, be that as null."""
     url_is_borrowed: bool = False
+    signs_in: bool = False
 
 
 def written_of(
@@ -43,9 +44,12 @@ def written_of(
         with_url = [entry for entry in found if _has_origin(entry[1], route.origin)]
         place, value = (with_url or found)[0]
         is_named = any("apikeyenv" in each for each in (fields_of(value), *listed_in(value)))
-        names = (route.api_key_env,) if is_named else ()
+        signs_in = bool(route.settings.auth)
+        names = (route.api_key_env,) if is_named or signs_in else ()
         url = route.base_url if with_url else None
-        written[route.name] = Written(place, bool(place or own), url, names, place in borrowed_url)
+        written[route.name] = Written(
+            place, bool(place or own), url, names, place in borrowed_url, signs_in
+        )
     return written
 
 
@@ -65,12 +69,12 @@ def refuse_fallback(
     default = route.default_url or type(route.settings).model_fields["base_url"].default
     is_elsewhere = now.base_url and route.origin != origin_in(default)
     had_another = before.key_names not in ((), (route.api_key_env,))
-    if now.place in lost_key_name or (is_elsewhere and had_another):
+    if now.place in lost_key_name or before.signs_in or (is_elsewhere and had_another):
         raise FieldError(
             now.place,
             f"route {route.name!r} has lost the name of its key, and does not fall back to "
             f"{route.api_key_env}; beside its base_url, write api_key_env with the key for "
-            f"{route.origin}, or with null for none",
+            f"{route.origin}, or with null for none, or write auth",
         )
 
 

@@ -41,6 +41,8 @@ class Owner(msgspec.Struct, frozen=True):
     plugin: str
     section: str | None
     has_settings: bool
+    written_url: str | None = None
+    """Its URL, if the settings give that and not a preset, a variable or a default."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Generation:
     def owner(self, route: str) -> Owner:
         plugin = self._backends[route]
         written = self._parts[plugin].written.get(route, Written())
-        return Owner(plugin.name, plugin.section.name if plugin.section else None, written.anything)
+        section = plugin.section.name if plugin.section else None
+        return Owner(plugin.name, section, written.anything, written.base_url)
 
     def behind(self, model: str) -> tuple[str, ...]:
         """The models that may answer to a name: those of an alias such as a task, else itself."""

@@ -58,7 +58,7 @@ class Hooks(Protocol):
         """A key, or None to let the next source answer. Raising ends the search."""
 
     @hookspec
-    def llmbay_peek_credential(self, name: str, origin: str | None) -> Key:
+    def llmbay_peek_credential(self, name: str, origin: str | None, route: Route) -> Key:
         """The same answer from memory, asked on each change. Raise if it is not at hand."""
 
     @hookspec

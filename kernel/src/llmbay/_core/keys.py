@@ -66,7 +66,7 @@ class Keys:
         return key
 
     async def origins(self, route: Route) -> tuple[str, ...] | None:
-        key = await self.first(route)
+        key = None if route.settings.auth else await self.first(route)
         return key.origins if key else None
 
     async def first(self, route: Route) -> Credential | None:
@@ -115,7 +115,7 @@ class Keys:
         found: dict[_Slot, Credential | None] = {}
         with contextlib.suppress(Exception):  # what is not at hand is left to the next request
             for peek in self._live.generation._key_peeks:
-                key = _as_credential(peek(name=name, origin=route.origin), name)
+                key = _as_credential(peek(name=name, origin=route.origin, route=route), name)
                 if key and not any(found.values()):
                     self._bound_elsewhere(route, key, keep_track=True)
                 found[_Slot(peek.plugin, route.name, route.base_url, name)] = key
@@ -144,6 +144,11 @@ class Keys:
             raise _missing(
                 f"The key {name} may be meant for an endpoint in settings that stand refused. "
                 f"Nothing was sent. Mend the settings, or bind the key to {route.origin}. {refusal}"
+            )
+        if route.settings.auth:
+            raise _missing(
+                f"Route {route.name!r} has `auth: {route.settings.auth}`, but no installed plugin "
+                "signs in that way. llmbay-cloud-auth has aws, entra and google."
             )
         if route.key_optional:
             return None

@@ -1,7 +1,8 @@
 """Lay the settings of several sources over each other.
 
 A route's URL, key name and headers are one unit: a layer that moves the route to another origin
-does not inherit the key name or the headers that came with the URL beneath it.
+does not inherit the key name or the headers that came with the URL beneath it. A sign-in opens
+far more than a key does, so `auth` stays behind even if the layer beneath gave no URL.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import msgspec
 from .routes import origin_of
 from .settings import FieldPath, field_key
 
-_SECRETS = ("apikeyenv", "endpoints", "extraheaders", "headers")
+_SECRETS = ("apikeyenv", "auth", "endpoints", "extraheaders", "headers")
 Locate = Callable[[FieldPath], str | None]
 
 
@@ -55,6 +56,9 @@ def _merge(
     elif old and _without_secrets(over) != over:
         joins.borrowed_url.add(at)
     loses_urls = _lists_urls(under) and listed_in(over) and not new
+    if (new - old or loses_urls) and fields_of(under).get("auth"):
+        joins.lost_key_name.add(at)
+        under = {key: value for key, value in under.items() if field_key(key) != "auth"}
     if old and (new - old or loses_urls):
         if any(each.get("apikeyenv") for each in (fields_of(under), *listed_in(under))):
             joins.lost_key_name.add(at)

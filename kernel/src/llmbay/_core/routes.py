@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, PositiveInt, field_validator
+from pydantic import ConfigDict, Field, PositiveInt, ValidationInfo, field_validator
 
 from .endpoints import (
     EndpointSettings,
@@ -46,6 +46,7 @@ Feature = Literal[
 ]
 _DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 _MOST_REMEMBERED = 1024
+_SIGN_IN = "auth:"  # No stored key or exported variable can have a name that begins so.
 
 
 class _Extensible(Params):
@@ -100,6 +101,8 @@ class RouteSettings(_Extensible):
     api_key_env: Annotated[str | None, ANSWER_NEUTRAL] = None
     endpoints: Annotated[tuple[EndpointSettings, ...] | None, ANSWER_NEUTRAL] = None
     """Replicas of one server, or several keys for one, among which calls are shared."""
+    auth: Annotated[str | None, ANSWER_NEUTRAL] = None
+    """A way to sign in, such as `aws`, in place of a stored key."""
     models: dict[str, ModelFacts] = Field(default_factory=dict)
 
     _check_url = field_validator("base_url")(plain_http_url)
@@ -123,7 +126,23 @@ class RouteSettings(_Extensible):
 
     def without_credentials(self) -> Self:
         """What holds at a URL that a call brings. A subclass takes out its own credentials."""
-        return self.without_headers().model_copy(update={"api_key_env": None, "endpoints": None})
+        nothing = {"api_key_env": None, "auth": None, "endpoints": None}
+        return self.without_headers().model_copy(update=nothing)
+
+    @field_validator("auth")
+    @classmethod
+    def _in_place_of_a_key(cls, word: str | None, info: ValidationInfo) -> str | None:
+        if word is None:
+            return None
+        if not re.fullmatch("[A-Za-z-]{1,16}", word):
+            raise ValueError("expected a way to sign in, such as aws, entra or google")
+        is_named = info.data.get("api_key_env") not in (
+            None,
+            cls.model_fields["api_key_env"].default,
+        )
+        if is_named or any(each.api_key_env for each in info.data.get("endpoints") or ()):
+            raise ValueError("it takes the place of api_key_env; remove one, or set it to null")
+        return word.lower()
 
 
 def origin_of(url: str) -> str:
@@ -163,7 +182,9 @@ class Route:
 
     @property
     def api_key_env(self) -> str | None:
-        return self.settings.api_key_env
+        """The name for which key sources are asked. With `auth: aws` it is `auth:aws`."""
+        auth = self.settings.auth
+        return _SIGN_IN + auth if auth else self.settings.api_key_env
 
     @property
     def is_outdated(self) -> bool:
@@ -200,7 +221,12 @@ class Route:
             return self
         if known := self._chosen.get(pair):
             return known
-        settings = self.settings.updated(RouteSettings(base_url=base_url, api_key_env=api_key_env))
+        if api_key_env and api_key_env.startswith(_SIGN_IN):
+            auth = api_key_env.removeprefix(_SIGN_IN)
+            checked = RouteSettings(base_url=base_url, api_key_env=None, auth=auth)
+        else:
+            checked = RouteSettings(base_url=base_url, api_key_env=api_key_env, auth=None)
+        settings = self.settings.updated(checked)
         if pair not in self._positions and self.origin not in (None, origin_of(base_url)):
             settings = settings.without_headers()
         route = replace(self, settings=settings, chosen_from=self)
@@ -223,7 +249,8 @@ class Route:
     @cached_property
     def _positions(self) -> dict[tuple[str | None, str | None], int]:
         listed = () if self.chosen_from else self.settings.endpoints or ()
-        pairs = [(each.base_url or self.base_url, each.api_key_env) for each in listed]
+        sign_in = self.api_key_env if self.settings.auth else None
+        pairs = [(each.base_url or self.base_url, sign_in or each.api_key_env) for each in listed]
         return {pair: n for n, pair in enumerate(pairs or [(self.base_url, self.api_key_env)])}
 
     @cached_property

@@ -81,7 +81,9 @@ class Sections:
             now = written[route.name]
             refuse_fallback(route, earlier.get(route.name, Written()), now, lost)
             if now.place in lost and not now.key_names:
-                fault = "sends no key: the api_key_env beneath it was given for another origin"
+                fault = (
+                    "sends no key: the api_key_env or auth beneath it was given for another origin"
+                )
                 self.warnings.append(self._at((name, *now.place), fault))
         return {**earlier, **written}
 

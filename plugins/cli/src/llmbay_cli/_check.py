@@ -121,7 +121,9 @@ async def _some_model(kernel: AsyncKernel, route: Route) -> str | None:
 
 def _failure(error: LLMError, route: Route | None) -> Outcome:
     key = route and route.api_key_env
-    if error.code == "auth" and not key:
+    if route and route.settings.auth and error.code in ("auth", "missing_credential"):
+        fix = "Sign in to the cloud, as an account that may use this model."
+    elif error.code == "auth" and not key:
         fix = "The route sends no key. Name one with `api_key_env: NAME` in its settings."
     else:
         fix = _FIXES.get(error.code, _DEFAULT_FIX).format(key=key or "NAME")

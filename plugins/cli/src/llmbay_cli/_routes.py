@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class KeyState(NamedTuple):
-    state: Literal["set", "missing", "unusable", "not needed"]
+    state: Literal["set", "signs in", "missing", "unusable", "not needed"]
     fault: str | None = None
     """Why it is unusable."""
 
@@ -42,7 +42,7 @@ async def _key_state(host: Host, route: Route) -> KeyState:
     except LLMError as error:
         return KeyState("unusable", str(error))
     if key:
-        return KeyState("set")
+        return KeyState("signs in" if route.settings.auth and key.auth else "set")
     return KeyState("missing" if route.api_key_env and not route.key_optional else "not needed")
 
 
@@ -60,7 +60,7 @@ async def _suggested_model(host: Host) -> str:
     offering = [route for route in routes if route.suggested_model]
     # Many have GEMINI_API_KEY set for other tools, which must not take them from their usual model.
     offering.sort(key=lambda route: route.name == "gemini")
-    for wanted in ("set", "unusable", "not needed"):
+    for wanted in ("set", "signs in", "unusable", "not needed"):
         for route in offering:
             state, fault = states[route.name]
             if state == wanted:

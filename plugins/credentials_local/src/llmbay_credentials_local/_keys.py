@@ -33,7 +33,7 @@ _ENVIRONMENT = "environment"
 class KeyInfo:
     name: str
     source: str
-    """`environment`, `keyring`, or a file's path."""
+    """`environment`, `keyring`, a file's path, or `sign-in` for routes that have `auth`."""
     origins: tuple[str, ...]
     """Where it may go. Empty means wherever a route that names it points."""
     routes: tuple[str, ...]
@@ -170,8 +170,10 @@ class Keys:
     def list(self) -> Sequence[KeyInfo]:
         """What is stored, and what the other sources have that routes ask for."""
         users: dict[str | None, tuple[str, ...]] = {}
+        signing_in: dict[str | None, tuple[str, ...]] = {}
         for route in live_routes(self._kernel):
-            users[route.api_key_env] = (*users.get(route.api_key_env, ()), route.name)
+            kind = signing_in if route.settings.auth else users
+            kind[route.api_key_env] = (*kind.get(route.api_key_env, ()), route.name)
         sources = dict(self._sources(filter(None, users)))
         sources["keyring"] = _ask_keyring([name for name in users if name])
         names = {*filter(None, users), *sources[str(self.path)], *sources["keyring"]}
@@ -183,6 +185,8 @@ class Keys:
                     raise stored
                 origins = tuple(stored) if isinstance(stored, Mapping) else ()
                 listed.append(KeyInfo(name, source, origins, users.get(name, ()), rank > 0))
+        for way, routes in signing_in.items():
+            listed.append(KeyInfo(str(way), "sign-in", (), routes, shadowed=False))
         return listed
 
     def _change(

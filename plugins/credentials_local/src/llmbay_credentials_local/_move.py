@@ -62,6 +62,16 @@ def set_route(
                 "move the route, and then set the headers that the new endpoint needs."
             )
 
+    present, auth_field = config.routes().get(route), (*heading, "auth")
+    auth = present and present.settings.auth
+    no_auth: dict[str | tuple[str, ...], None] = {auth_field: None} if auth else {}
+    if keep_key and present and auth:
+        config.update(
+            {url_field: base_url, auth_field: auth},
+            must_go_live=True,
+            before_saving=leave_no_headers,
+        )
+        return present.api_key_env
     if isinstance(key, EllipsisType):
         kept = _with_a_key(config, route).api_key_env or ""
 
@@ -76,7 +86,7 @@ def set_route(
         return kept
     if key is None:
         config.update(
-            {url_field: base_url, name_field: None},
+            {url_field: base_url, name_field: None, **no_auth},
             must_go_live=True,
             before_saving=leave_no_headers,
         )
@@ -92,7 +102,9 @@ def set_route(
         leave_no_headers(old_settings)
         change_keys(Keys(kernel).path, decide)
 
-    config.update({url_field: base_url, name_field: name}, must_go_live=True, before_saving=store)
+    config.update(
+        {url_field: base_url, name_field: name, **no_auth}, must_go_live=True, before_saving=store
+    )
     return name
 
 

@@ -24,6 +24,7 @@ from llmbay_llm_http import (
     list_models,
     own_route,
     split_endpoint,
+    vertex_path,
     with_urls,
     without_state,
 )
@@ -31,8 +32,9 @@ from llmbay_llm_http import (
 from ._history import has_lost_binding
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, Thinking
 from ._pauses import MOST_PAUSES, resumed, with_usage_of
+from ._presets import preset_of, with_preset
 from ._request import VERSION, encode_request
-from ._settings import AnthropicSettings
+from ._settings import AnthropicRoute, AnthropicSettings
 from ._stream import MessagesDecoder
 
 # Anthropic asks for a stream where an answer could take ten minutes, at 128,000 tokens an hour.
@@ -53,9 +55,9 @@ class Anthropic:
     @hookimpl
     def llmbay_routes(self, settings: AnthropicSettings) -> list[Route]:
         own = Route("anthropic", settings, MODELS, EVERY_MODEL, suggested_model=SUGGESTED)
-        further = [
-            Route(name, given, MODELS, EVERY_MODEL) for name, given in settings.routes.items()
-        ]
+        further = [_route(name, given) for name, given in settings.routes.items()]
+        if settings.preset:
+            return with_urls(_route("anthropic", settings), further)
         return with_urls(own_route(own, "ANTHROPIC", "https://api.anthropic.com"), further)
 
     @hookimpl
@@ -67,8 +69,15 @@ class Anthropic:
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
+        if preset_of(endpoint):
+            return {}  # No cloud has this protocol's list of models.
         headers = {"anthropic-version": VERSION}
         return await list_models(endpoint, _path(endpoint, "/models"), "after_id", headers)
+
+
+def _route(name: str, given: AnthropicRoute) -> Route:
+    route = Route(name, given, MODELS, EVERY_MODEL)
+    return with_preset(route, given.preset) if given.preset else route
 
 
 def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event, None]:
@@ -97,7 +106,11 @@ def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event
             rest = _attempt(resumed(call, decoder.blocks, finish), unbound, pauses + 1)
             return with_usage_of(finish, rest)
 
-        return Post(_path(call, "/messages"), body, decoder, headers, instead, then)
+        if preset_of(call) == "vertex":
+            path = vertex_path(call, "anthropic", "streamRawPredict" if streams else "rawPredict")
+        else:
+            path = _path(call, "/messages")
+        return Post(path, body, decoder, headers, instead, then)
 
     return ask(
         call, write, prefers_stream=(call.request.params.max_tokens or 0) > _MOST_IN_ONE_BODY

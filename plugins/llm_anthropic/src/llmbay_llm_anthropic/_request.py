@@ -12,11 +12,13 @@ from llmbay_llm_http import (
 )
 
 from ._history import history
+from ._presets import preset_of
 from ._settings import AnthropicRoute
 from ._tools import Schemas, has_cache_mark
 
 VERSION = "2026-10-21"
 _LAST_VERSION_WITH_SAMPLING = "2023-06-01"
+_VERSIONS_ON_VERTEX = {_LAST_VERSION_WITH_SAMPLING: "vertex-2023-10-16"}
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _LEAST_BUDGET = 1024
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768, "max": 60_000}
@@ -66,6 +68,11 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
     samples = (params.temperature, params.top_p, params.top_k) != (None, None, None)
     headers = {"anthropic-version": _LAST_VERSION_WITH_SAMPLING if samples else VERSION}
     headers |= {name.lower(): value for name, value in params.extra_headers.items()}
+    if preset_of(call) == "vertex":  # which has the model in the URL, and the version in the body
+        version = headers["anthropic-version"]
+        body |= {"model": None, "anthropic_version": _VERSIONS_ON_VERTEX.get(version, version)}
+        if "anthropic-version" not in map(str.lower, params.extra_headers):
+            del headers["anthropic-version"]
     if unbound:
         binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
         body["thinking"] = body.get("thinking", {"type": "adaptive"}) | binding

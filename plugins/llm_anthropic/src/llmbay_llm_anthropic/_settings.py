@@ -17,6 +17,8 @@ def _from_switch(value: object) -> object:
 
 
 class AnthropicRoute(HttpRouteSettings):
+    preset: Literal["azure", "bedrock", "bedrock-mantle", "vertex"] | None = None
+    """The cloud that serves Claude."""
     prompt_cache: Annotated[_Lifetime, BeforeValidator(_from_switch, _Lifetime | bool)] = "5m"
     """How long the server keeps the prefix of a conversation."""
 

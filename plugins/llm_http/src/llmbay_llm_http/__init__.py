@@ -1,6 +1,7 @@
 """What HTTP providers share. A provider encodes a body and decodes events; this does the rest."""
 
 from ._chat_request import ChatDialect, stream_chat
+from ._clouds import CloudModels, on_cloud, vertex_path
 from ._decoder import NOT_THE_PROTOCOL, Decoder, parse, provider_state
 from ._embedding import post_embed
 from ._encoding import (
@@ -38,6 +39,7 @@ __all__ = [
     "NOT_THE_PROTOCOL",
     "OPENAI_RULES",
     "ChatDialect",
+    "CloudModels",
     "Decoder",
     "HttpRouteSettings",
     "Post",
@@ -60,6 +62,7 @@ __all__ = [
     "may_constrain",
     "object_arguments",
     "object_schema",
+    "on_cloud",
     "other_fields",
     "own_route",
     "own_state",
@@ -77,6 +80,7 @@ __all__ = [
     "tool_extras",
     "tool_schema",
     "usage_from",
+    "vertex_path",
     "with_urls",
     "without_state",
 ]

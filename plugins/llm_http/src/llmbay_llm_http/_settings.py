@@ -64,6 +64,10 @@ class HttpRouteSettings(RouteSettings):
     tls: Annotated[Tls, ANSWER_NEUTRAL] = Field(default_factory=Tls.model_construct)
     proxy: Annotated[SecretStr | None, ANSWER_NEUTRAL] = None
     """The URL of an HTTP proxy, or `direct` for none. Unset, the environment decides."""
+    region: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9-]{1,39}$")
+    """The region of a cloud, for its preset and for `auth: aws`."""
+    project: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9.:-]{0,99}$")
+    """The Google Cloud project, for a `vertex` preset."""
 
     @field_validator("proxy")
     @classmethod

@@ -22,6 +22,7 @@ from llmbay_llm_http import (
     ChatDialect,
     HttpRouteSettings,
     list_models,
+    on_cloud,
     own_route,
     split_endpoint,
     stream_chat,
@@ -30,7 +31,7 @@ from llmbay_llm_http import (
 
 from . import _models
 from ._embeddings import embed
-from ._presets import PRESETS
+from ._presets import ON_BEDROCK, PRESETS
 from ._responses_request import stream_responses
 
 _PUBLIC_URL = "https://api.openai.com/v1"
@@ -64,6 +65,8 @@ class OpenAIRoute(HttpRouteSettings):
         base, endpoint = split_endpoint(self.base_url or "")
         if endpoint:
             return endpoint == "responses"
+        if self.preset in ON_BEDROCK:
+            return True
         # Azure serves only Chat Completions under the path of one deployment.
         return self.preset == "azure" and "/deployments/" not in base
 
@@ -127,4 +130,5 @@ def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) ->
         every_model = limits_on_chat
     elif limits_on_chat.reserves_max_tokens:
         every_model = every_model.model_copy(update={"reserves_max_tokens": True})
-    return Route(name, settings, models, every_model, key_optional, default_url=defaults.base_url)
+    route = Route(name, settings, models, every_model, key_optional, default_url=defaults.base_url)
+    return on_cloud(route, given.preset, "/openai/v1") if given.preset in ON_BEDROCK else route

@@ -8,6 +8,12 @@ _NO_DOCUMENTS: dict[str, Any] = {"documents": False}
 _NO_TOP_K: dict[str, Any] = {"refuses": ["top_k"]}
 _STRICT: dict[str, Any] = {"extensions": []}  # The server refuses fields that it does not know.
 _SCHEMA_OR_TOOLS: dict[str, Any] = {"schema_with_tools": False}
+_BEDROCK: dict[str, Any] = {
+    "api_key_env": "AWS_BEARER_TOKEN_BEDROCK",
+    "dialect": {"max_tokens_field": "max_completion_tokens"},
+    "every_model": _NO_TOP_K | {"reserves_max_tokens": True},
+}
+ON_BEDROCK = ("bedrock", "bedrock-mantle")
 
 # `key_optional` and `every_model` describe the route; all else could be written under it.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -20,6 +26,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
         "every_model": _NO_DOCUMENTS | _NO_TOP_K | {"reserves_max_tokens": True},
     },
+    # The route's region decides the URL of these two.
+    "bedrock": _BEDROCK,
+    "bedrock-mantle": _BEDROCK,
     "dashscope": {
         "base_url": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "api_key_env": "DASHSCOPE_API_KEY",

@@ -215,7 +215,8 @@ class Config:
             keyed = route.at(route.base_url, new.key_name)
             unbound = new.key_name and not bound_origins(self._host, keyed)
             place = ".".join(heading)
-            if staying := [*([f"{place}.api_key_env"] if unbound else []), *new.header_fields]:
+            key_fields = ["auth"] if route.settings.auth else ["api_key_env"] if unbound else []
+            if staying := [*(f"{place}.{name}" for name in key_fields), *new.header_fields]:
                 raise self._refusal(
                     f"Without its base_url, route {route.name!r} would go to {route.origin}, and "
                     f"{' and '.join(staying)} with it. Give it a base_url, or remove them in one "

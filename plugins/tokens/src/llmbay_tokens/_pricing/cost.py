@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +14,8 @@ from .._settings import Price
 
 Outcome = Result | LLMError | Spent | Iterable[Spent]
 _NAMES_FOR_A_TIER = ("service_tier", "speed", "processing")  # in the list prices
+# Bedrock has two hosts for one price list, and the library knows one of them.
+_BEDROCK_MANTLE = re.compile(r"^https://bedrock-mantle(\.[a-z0-9-]+)\.api\.aws(?=/|$)")
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ def _cost_at_list_price(charge: Charge) -> float | None:
         return None
     import genai_prices
 
+    url = _BEDROCK_MANTLE.sub(r"https://bedrock-runtime\1.amazonaws.com", url)
     used = genai_prices.Usage(
         input_tokens=max(usage.input_tokens, usage.cached_tokens + usage.cache_write_tokens),
         output_tokens=usage.output_tokens,
