@@ -65,7 +65,7 @@ def assert_alike(server, ours, theirs):
     assert sent == expected
 
 
-def assert_claude_alike(server, kernel, client, model, streams=False):
+def assert_claude_alike(server, kernel, client, model, streams=False, **options):
     def ours():
         if not streams:
             return kernel.complete(MESSAGES, model=f"cloud/{model}", max_tokens=50)
@@ -74,7 +74,7 @@ def assert_claude_alike(server, kernel, client, model, streams=False):
 
     fields = {"model": model, "messages": MESSAGES, "max_tokens": 50, "stream": streams}
     with contextlib.closing(client):
-        assert_alike(server, ours, lambda: client.messages.create(**fields))
+        assert_alike(server, ours, lambda: client.messages.create(**fields, **options))
 
 
 def assert_openai_alike(server, kernel, client, model):
@@ -148,16 +148,14 @@ def test_claude_on_azure(connect, server, sign_in):
 
 
 def test_claude_on_azure_with_a_key(connect, server, monkeypatch):
-    from anthropic import AnthropicFoundry
+    from anthropic import AnthropicFoundry, omit
 
     monkeypatch.setenv("ANTHROPIC_FOUNDRY_API_KEY", "made-up-key")
     url = f"{server.url}/anthropic"
-    # The SDK repeats the key under an older name, api-key, which the server does not need.
+    # The SDK repeats the key under an older name, which the server does not need.
     client = AnthropicFoundry(base_url=url)
-    kernel = connect(
-        "anthropic", preset="azure", base_url=url, extra_headers={"api-key": "made-up-key"}
-    )
-    assert_claude_alike(server, kernel, client, "claude-haiku-4-5")
+    kernel = connect("anthropic", preset="azure", base_url=url)
+    assert_claude_alike(server, kernel, client, "claude-haiku-4-5", extra_headers={"api-key": omit})
 
 
 def test_openai_on_azure(connect, server, sign_in, monkeypatch):

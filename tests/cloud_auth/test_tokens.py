@@ -91,7 +91,7 @@ def test_an_expired_token_is_never_sent(kernel, tokens, server, skip_ahead):
 
 
 def test_each_call_renews_once_after_a_401_and_shows_no_token(kernel, server):
-    server.fails(401)
+    server.responds(lambda request: Answer(["Hello"]) if used(server)[-1] > 1 else Failure(401))
     assert kernel.complete("Hi").text == "Hello"
     server.responds(lambda request: Failure(401, f"Refused {token_of(request)}"))
     with pytest.raises(LLMError, match=r"Refused \[key\]") as caught:
