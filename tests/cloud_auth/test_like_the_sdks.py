@@ -137,6 +137,27 @@ def test_claude_on_vertex(connect, server, sign_in, streams):
     assert ours == theirs
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_gemini_on_vertex(connect, server, sign_in, streams):
+    from google import genai
+
+    sign_in("google").fixed = "made-up-token"
+    fields = {"preset": "vertex", "region": "eu", "project": "acme-1", "auth": "google"}
+    form = "always" if streams else "never"
+    kernel = connect("gemini", base_url=f"{server.url}/v1beta1", stream=form, **fields)
+    options = {"base_url": server.url}
+    asked = {"model": "gemini-x", "contents": "Hi", "config": {"max_output_tokens": 50}}
+    with genai.Client(
+        vertexai=True, project="acme-1", location="eu", http_options=options
+    ) as client:
+        send = client.models.generate_content_stream if streams else client.models.generate_content
+        assert_alike(
+            server,
+            lambda: kernel.complete("Hi", model="cloud/gemini-x", max_tokens=50),
+            lambda: list(send(**asked)),
+        )
+
+
 def test_claude_on_azure(connect, server, sign_in):
     from anthropic import AnthropicFoundry
 
@@ -195,3 +216,5 @@ def test_the_urls_of_vertex(connect, region):
     kernel = connect("anthropic", preset="vertex", region=region, project="p", auth="google")
     with AnthropicVertex(region=region, project_id="p", access_token="t") as client:
         assert url_of(kernel) == client.base_url
+    gemini = connect("gemini", preset="vertex", region=region, project="p", auth="google")
+    assert url_of(gemini) == url_of(kernel).replace("/v1/", "/v1beta1/")

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from llmbay import LLMError
 from llmbay_cli import main
-from llmbay_testing import Answer, Failure
+from llmbay_testing import Answer, Failure, ScriptedServer
 
 pytestmark = pytest.mark.clouds
 QUICK = {"retry": {"initial_delay": 0}}
@@ -26,8 +26,17 @@ def tokens(sign_in, auth):
 
 
 @pytest.fixture
-def server(scripted_server):
-    return scripted_server.responds(lambda request: Answer(["Hello"]))
+def revoked():
+    return set()
+
+
+@pytest.fixture
+def server(scripted_server, revoked):
+    def decide(request):
+        token = token_of(request)
+        return Failure(401, f"Refused {token}") if token in revoked else Answer(["Hello"])
+
+    return scripted_server.responds(decide)
 
 
 @pytest.fixture
@@ -90,10 +99,10 @@ def test_an_expired_token_is_never_sent(kernel, tokens, server, skip_ahead):
     assert used(server) == [1, 2]
 
 
-def test_each_call_renews_once_after_a_401_and_shows_no_token(kernel, server):
-    server.responds(lambda request: Answer(["Hello"]) if used(server)[-1] > 1 else Failure(401))
+def test_each_call_renews_once_after_a_401_and_shows_no_token(kernel, server, revoked):
+    revoked.add("made-up-token-1")
     assert kernel.complete("Hi").text == "Hello"
-    server.responds(lambda request: Failure(401, f"Refused {token_of(request)}"))
+    revoked.update(f"made-up-token-{number}" for number in range(10))
     with pytest.raises(LLMError, match=r"Refused \[key\]") as caught:
         kernel.complete("Hi")
     assert (caught.value.code, used(server)) == ("auth", [1, 2, 2, 3])
@@ -127,3 +136,21 @@ def test_only_a_check_signs_in_from_the_command_line(route, tokens, auth, llmbay
     )
     assert not tokens.requests
     assert "cloud: ok" in CliRunner().invoke(main, ["status", "--check"]).output
+
+
+def test_a_calls_own_url_or_key_is_not_signed(kernel, server, tokens):
+    kernel.complete("Hi", base_url=f"{server.url}/other")
+    kernel.complete("Hi", api_key="the-callers-key")
+    assert (list(map(token_of, server.requests)), tokens.requests) == (
+        [None, "the-callers-key"],
+        [],
+    )
+
+
+def test_the_endpoints_of_a_pool_share_one_token(connect, server, tokens, auth):
+    with ScriptedServer().responds(lambda request: Answer(["Hello"])) as second:
+        endpoints = [{"base_url": f"{each.url}/v1"} for each in (server, second)]
+        kernel = connect("openai", endpoints=endpoints, auth=auth, region="us-east-1")
+        for _ in range(30):
+            kernel.complete("Hi", model="cloud/m")
+    assert (set(used(server)), set(used(second))) == ({1}, {1})

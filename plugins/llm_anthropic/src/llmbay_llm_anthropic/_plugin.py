@@ -107,7 +107,8 @@ def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event
             return with_usage_of(finish, rest)
 
         if preset_of(call) == "vertex":
-            path = vertex_path(call, "anthropic", "streamRawPredict" if streams else "rawPredict")
+            method = "streamRawPredict" if streams else "rawPredict"
+            path = vertex_path(call.route, "anthropic", call.request.model_id, method)
         else:
             path = _path(call, "/messages")
         return Post(path, body, decoder, headers, instead, then)

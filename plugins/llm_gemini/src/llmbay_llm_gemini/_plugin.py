@@ -6,12 +6,12 @@ import re
 from collections.abc import AsyncGenerator, Awaitable
 
 from llmbay import Call, Embeddings, Endpoint, Event, LLMError, ModelFacts, Route, Section, hookimpl
-from llmbay_llm_http import Post, ask, list_models, own_route, with_urls, without_state
+from llmbay_llm_http import Post, ask, list_models, on_cloud, own_route, with_urls, without_state
 
 from ._embeddings import embed
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, read_page
 from ._request import encode_request
-from ._settings import GeminiSettings, method_path, path_to
+from ._settings import GeminiRoute, GeminiSettings, is_on_vertex, method_path, path_to
 from ._stream import ContentDecoder
 
 _PUBLIC_URL = "https://generativelanguage.googleapis.com/v1beta"
@@ -26,9 +26,9 @@ class Gemini:
     @hookimpl
     def llmbay_routes(self, settings: GeminiSettings) -> list[Route]:
         own = Route("gemini", settings, MODELS, EVERY_MODEL, suggested_model=SUGGESTED)
-        further = [
-            Route(name, given, MODELS, EVERY_MODEL) for name, given in settings.routes.items()
-        ]
+        further = [_route(name, given) for name, given in settings.routes.items()]
+        if settings.preset:
+            return with_urls(_route("gemini", settings), further)
         return with_urls(own_route(own, "GEMINI", _PUBLIC_URL), further)
 
     @hookimpl
@@ -37,12 +37,25 @@ class Gemini:
 
     @hookimpl
     def llmbay_embed(self, call: Call) -> Awaitable[Embeddings]:
+        if is_on_vertex(call.route):
+            raise LLMError(
+                f"Route {call.route.name!r} is on Vertex, whose protocol for embeddings is not "
+                "supported. Nothing was sent. Embed on a route of the Gemini API.",
+                code="unsupported",
+            )
         return embed(call)
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
+        if is_on_vertex(endpoint.route):
+            return {}  # Vertex has no such list of a project's models.
         path = path_to(endpoint.route, "models")
         return await list_models(endpoint, path, "pageToken", {}, read_page)
+
+
+def _route(name: str, given: GeminiRoute) -> Route:
+    route = Route(name, given, MODELS, EVERY_MODEL)
+    return on_cloud(route, "vertex", "/v1beta1") if given.preset else route
 
 
 def _attempt(call: Call) -> AsyncGenerator[Event, None]:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import quote, urlsplit
 
 from pydantic import Field
 
 from llmbay import ANSWER_NEUTRAL, Call, Route
-from llmbay_llm_http import HttpRouteSettings
+from llmbay_llm_http import HttpRouteSettings, vertex_path
 
 
 class GeminiRoute(HttpRouteSettings):
+    preset: Literal["vertex"] | None = None
     auth_header: str = Field(default="x-goog-api-key", pattern=r"^[A-Za-z0-9-]+$")
 
 
 class GeminiSettings(GeminiRoute):
     routes: Annotated[dict[str, GeminiRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+
+
+def is_on_vertex(route: Route) -> bool:
+    return isinstance(route.settings, GeminiRoute) and route.settings.preset == "vertex"
 
 
 def path_to(route: Route, resource: str) -> str:
@@ -32,5 +37,7 @@ def model_name(call: Call) -> str:
 
 def method_path(call: Call, method: str) -> str:
     """The model's id is escaped, so that none can lead to another path with the route's key."""
-    model_id = quote(model_name(call).removeprefix("models/"), safe="@")
-    return path_to(call.route, f"models/{model_id}:{method}")
+    model_id = model_name(call).removeprefix("models/")
+    if is_on_vertex(call.route):
+        return vertex_path(call.route, "google", model_id, method)
+    return path_to(call.route, f"models/{quote(model_id, safe='@')}:{method}")

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
-from llmbay import Call, FieldError, ModelFacts, Route
+from llmbay import FieldError, ModelFacts, Route
 
 from ._settings import HttpRouteSettings
 
@@ -66,12 +66,12 @@ def on_cloud(route: Route, cloud: str, path: str) -> Route:
     )
 
 
-def vertex_path(call: Call, publisher: str, method: str) -> str:
-    """The path, beneath a `vertex` route's URL, of a method of the call's model."""
-    settings = call.route.settings
+def vertex_path(route: Route, publisher: str, model_id: str, method: str) -> str:
+    """The path, beneath a `vertex` route's URL, of a method of a model."""
+    settings = route.settings
     assert isinstance(settings, HttpRouteSettings)
     location = f"/projects/{settings.project}/locations/{settings.region}"
-    model = quote(call.request.model_id, safe="@")
+    model = quote(model_id, safe="@")
     return f"{location}/publishers/{publisher}/models/{model}:{method}"
 
 
