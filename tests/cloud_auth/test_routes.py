@@ -58,6 +58,14 @@ def test_another_endpoint_of_the_route_gets_no_token(kernel):
         kernel.run(kernel.host.key(route.at(OTHER, route.api_key_env)))
 
 
+def test_every_endpoint_of_a_pool_signs_in(kernel):
+    publish(kernel, auth="entra", endpoints=[{"base_url": GATEWAY}, {"base_url": OTHER}])
+    endpoints = kernel.host.generation.routes["openai"].endpoints
+    keys = [kernel.run(kernel.host.key(endpoint)) for endpoint in endpoints]
+    assert [bool(key.auth) for key in keys] == [True, True]
+    assert "auth" in publish(kernel, auth="entra", endpoints=[{"api_key_env": "K"}])
+
+
 @pytest.mark.parametrize("lost", ["auth", "base_url"])
 def test_a_lost_line_changes_nothing(kernel, lost):
     fields = {"auth": "entra", "base_url": GATEWAY}

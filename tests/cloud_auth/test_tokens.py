@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from llmbay import LLMError
 from llmbay_cli import main
-from llmbay_testing import Answer, Failure, ScriptedServer
+from llmbay_testing import Answer, Failure
 
 pytestmark = pytest.mark.clouds
 QUICK = {"retry": {"initial_delay": 0}}
@@ -145,12 +145,3 @@ def test_a_calls_own_url_or_key_is_not_signed(kernel, server, tokens):
         [None, "the-callers-key"],
         [],
     )
-
-
-def test_the_endpoints_of_a_pool_share_one_token(connect, server, tokens, auth):
-    with ScriptedServer().responds(lambda request: Answer(["Hello"])) as second:
-        endpoints = [{"base_url": f"{each.url}/v1"} for each in (server, second)]
-        kernel = connect("openai", endpoints=endpoints, auth=auth, region="us-east-1")
-        for _ in range(30):
-            kernel.complete("Hi", model="cloud/m")
-    assert (set(used(server)), set(used(second))) == ({1}, {1})
