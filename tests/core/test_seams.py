@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+import traceback
 from typing import Annotated
 
 import pytest
@@ -21,6 +22,7 @@ from llmbay import (
     Section,
     TextDelta,
     Tries,
+    hookimpl,
 )
 from llmbay_llm_retry import Retry
 
@@ -72,8 +74,13 @@ def test_an_endpoint_at_another_origin_gets_no_key_or_header_of_the_routes(
     assert "house" not in str(scripted_server.requests[0].headers)
 
 
-def test_a_key_source_sees_the_request_and_no_callers_key_stands_in_for_anothers(scripted_server):
+def test_a_key_source_sees_the_request_and_no_callers_key_stands_in_for_anothers(
+    scripted_server, monkeypatch
+):
+    monkeypatch.setenv("K", "the-house-key")
+
     class PerUser:
+        @hookimpl(tryfirst=True)
         def llmbay_credential(self, request=None):
             return f"key-of-{request.context[str]}"
 
@@ -107,6 +114,24 @@ def test_a_key_source_hears_of_a_401(scripted_server, has_another, keys):
             with pytest.raises(LLMError):
                 kernel.complete("Hi")
     assert (tokens.number, [request.key for request in scripted_server.requests]) == (1, keys)
+
+
+def test_a_key_source_that_fails_on_hearing_of_a_401_shows_no_key(scripted_server):
+    class Tokens:
+        def llmbay_credential(self):
+            return Credential("first-token", rejected=self.refresh)
+
+        def refresh(self):
+            raise ConnectionError("could not trade first-token for next-token")
+
+    scripted_server.fails(401)
+    kernel = Kernel(on_server(scripted_server, api_key_env="K"), [Tokens])
+    with kernel, pytest.raises(LLMError) as caught:
+        kernel.complete("Hi")
+    shown = "".join(traceback.format_exception(caught.value))
+    assert (caught.value.code, caught.value.retryable) == ("auth", False)
+    assert "ConnectionError" in shown
+    assert "-token" not in shown
 
 
 def test_a_refreshed_token_with_the_same_identity_keeps_its_cache(scripted_server):

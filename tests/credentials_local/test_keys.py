@@ -86,6 +86,7 @@ def test_key_files_as_people_type_them(sent, save, llmbay_home, name, text, key)
         ("credentials.yaml", 'DEEPSEEK_API_KEY: "sk-hush\\nmore"', "cannot go in a header"),
         (".env", "A=1\n\nDEEPSEEK_API_KEY: sk-hush", ".env:3: expected DEEPSEEK_API_KEY=key"),
         (".env", "DEEPSEEK_API_KEY=${OTHER}", "not expanded"),
+        ("credentials.yaml", "DEEPSEEK_API_KEY: ${OTHER}", "not expanded"),
     ],
 )
 def test_a_bad_key_is_explained_and_not_shown(refusal, save, llmbay_home, name, text, message):

@@ -240,9 +240,12 @@ async def _fit_to_raise(
 ) -> Exception:
     """An attempt's error without its key. The key's source hears of a 401."""
     if key and key.rejected and isinstance(error, LLMError) and error.status == 401:
-        has_another = key.rejected()
-        if isinstance(has_another, Awaitable):
-            has_another = await has_another
+        try:
+            answer = key.rejected()
+            has_another = await answer if isinstance(answer, Awaitable) else answer
+        except Exception as failure:  # Its own words may hold a key.
+            error.add_note(f"Told of this, the key's source failed with {type(failure).__name__}.")
+            has_another = False
         error.retryable = bool(has_another) and key.fingerprint() not in renewed
         renewed.append(key.fingerprint())
     error = key.scrubbed(error) if key else error

@@ -140,6 +140,8 @@ class Keys:
             if key:
                 self._admit(route, key, request, not is_personal and route.position is not None)
                 return key
+            if refusal and is_personal:
+                break  # a later source would have this caller's request go out on another's key
         if refusal:
             raise _missing(
                 f"The key {name} may be meant for an endpoint in settings that stand refused. "

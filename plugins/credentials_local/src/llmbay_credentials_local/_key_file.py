@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,7 +49,10 @@ class KeyFile:
             raise unavailable(name, fault)
         if isinstance(stored, FileError):
             raise unavailable(name, str(stored))
-        return as_credential(stored, origin)
+        key = as_credential(stored, origin)
+        if key and re.fullmatch(r"\$\{\w+\}", key.reveal()):
+            raise unavailable(name, f"{self.file.path}: ${{...}} is not expanded; write the key.")
+        return key
 
     def _has_stayed(self, route: Route | None) -> bool:
         """Whether the route is where it was when the file was last sound."""
