@@ -1,6 +1,7 @@
 """A plugin that breaks never lets a call past it, hangs the loop, or shows a key."""
 
 import asyncio
+import signal
 import traceback
 
 import pytest
@@ -172,3 +173,28 @@ def test_a_key_sources_own_failure_is_an_llm_error_without_its_words(model, answ
             kernel.complete("Hi", model="scripted/m")
         assert (caught.value.code, model.requests) == ("missing_credential", [])
     assert KEY not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.fixture
+def time_limit():
+    """Calling it raises TimeoutError from a signal handler, the first time only."""
+
+    errors = [TimeoutError()]
+
+    def handler(*_):
+        if errors:
+            raise errors.pop()
+
+    usual = signal.signal(signal.SIGINT, handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, usual)
+
+
+@pytest.mark.parametrize("hook", ["lifespan", "aliases", "middleware", "record"])
+def test_a_time_limit_that_strikes_a_plugin_is_not_its_failure(hook, time_limit):
+    plugin = type("Struck", (), {f"llmbay_{hook}": lambda self: time_limit()})
+    kernel = Kernel(plugins=[plugin], discover=False)
+    with pytest.raises(TimeoutError):
+        kernel.status()
+    with kernel:
+        assert (kernel.status().plugins, kernel.status().failed_plugins) == (["Struck"], {})

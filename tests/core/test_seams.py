@@ -256,3 +256,40 @@ def test_a_timeout_ends_a_stream_and_keeps_what_had_arrived(kernel, model):
 def test_a_timeout_that_is_no_time_is_refused(kernel, timeout):
     with pytest.raises(LLMError, match="number of seconds"):
         kernel.complete("Hi", timeout=timeout)
+
+
+class Remote:
+    def __init__(self, then=lambda source: None):
+        self.then = then
+
+    def llmbay_lifespan(self, host):
+        self.source = host.source("environment", 50)
+        self.source.publish({"model": "remote/m"})
+        self.then(self.source)
+
+
+def test_a_kernel_does_not_start_on_defaults_when_a_settings_source_fails():
+    with pytest.raises(PluginError, match="without its settings: ZeroDivisionError"):
+        Kernel(plugins=[Remote(lambda source: 1 / 0)], discover=False).status()
+
+
+def test_a_plugins_settings_and_refusal_last_as_long_as_the_plugin():
+    with Kernel({"model": "code/m"}, discover=False) as kernel:
+        handle = kernel.add_plugin(Remote(lambda source: source.refuse("It is down.")))
+        assert (kernel.reload().model, *kernel.status().refused) == ("remote/m", "environment")
+        handle.dispose()
+        assert (kernel.status().model, kernel.status().refused) == ("code/m", {})
+        with pytest.raises(ZeroDivisionError):
+            kernel.add_plugin(Remote(lambda source: 1 / 0))
+        assert kernel.status().model == "code/m"
+
+
+def test_only_what_a_source_has_published_goes_live(kernel):
+    kernel.status()
+    source, data = kernel.host.source("remote", 50), {"scripted": {"base_url": "https://a"}}
+    source.publish(data)
+    data["scripted"]["base_url"] = "https://b"
+    source.publish(None)
+    status = kernel.reload()
+    assert status.routes["scripted"].base_url == "https://a"
+    assert "expected sections" in status.refused["remote"]

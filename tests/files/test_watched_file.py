@@ -83,3 +83,20 @@ async def test_catch_up_waits_for_a_callback_on_the_watchers_thread(path):
         may_end.put(1)
         await waiting
     assert (done, file.reading.value) == (set(), "one")
+
+
+def test_a_save_whose_report_was_interrupted_is_reported_again(tmp_path):
+    reported = []
+
+    def changed(reading):
+        reported.append(reading.value)
+        if len(reported) == 1:
+            raise KeyboardInterrupt
+
+    (path := tmp_path / "file").write_text("saved\n")
+    file = WatchedFile(path, str.strip, changed)
+    with pytest.raises(KeyboardInterrupt):
+        file.read_now()
+    assert not file.is_current()
+    file.read_now()
+    assert (reported, file.is_current()) == (["saved", "saved"], True)

@@ -87,7 +87,3 @@ class RouteMoved(Exception):
 
     Attempt middleware lets it pass: the kernel starts the attempt again on the new route.
     """
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .errors import LLMError, PluginError, describe
+from .errors import LLMError, PluginError
 from .fallbacks import Written, refuse_fallback
 from .layers import Layer
 from .middleware import Middleware, in_order
-from .plugins import Hook, Plugin
+from .plugins import Hook, Plugin, plugin_failure
 from .routes import Route
 from .sections import Sections
 from .settings import ANSWER_NEUTRAL, FieldError, Section, Settings, nearest
@@ -183,10 +183,11 @@ def _parts(
             written = sections.written(section.name, routes, earlier.written) if section else {}
             parts[plugin] = _Part(settings, routes, aliases, written)
         except Exception as error:
+            failure = plugin_failure(error)
             if section and isinstance(error, (ValueError, PluginError)):
                 findings.refused[section.name] = sections.explain(section.name, error)
             else:
-                findings.failed_plugins[plugin.name] = describe(error)
+                findings.failed_plugins[plugin.name] = failure
             if plugin in kept:
                 parts[plugin] = earlier
     return parts
@@ -231,7 +232,7 @@ def _middleware(
                 raise TypeError("llmbay_middleware must return a list of Middleware")
             offered[plugin] = items
         except Exception as error:
-            findings.failed_plugins[plugin.name] = describe(error)
+            findings.failed_plugins[plugin.name] = plugin_failure(error)
             offered[plugin] = kept.get(plugin, ())
     return offered
 

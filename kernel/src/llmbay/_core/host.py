@@ -60,9 +60,7 @@ class Host:
 
     def source(self, name: str, priority: int, reader: Reader | None = None) -> SettingsSource:
         """A handle for publishing settings. A source that reads with a delay gives `reader`."""
-        if reader:
-            self._runtime.live.readers[name] = reader
-        return SettingsSource(name, priority, self._runtime.live)
+        return self._runtime.source(name, priority, reader)
 
     def set_fault(self, name: str, reason: str | None) -> None:
         """Show in `status().refused` that, say, a key file keeps its last good value."""

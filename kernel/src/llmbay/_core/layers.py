@@ -102,6 +102,13 @@ def listed_in(route: object) -> list[dict[str, Any]]:
     return [*map(fields_of, listed)] if isinstance(listed, (list, tuple)) else []
 
 
+def copied(value: Any) -> Any:
+    """Layers are merged again on every change, which must not meet edits that nobody published."""
+    if isinstance(value, Mapping):
+        return {key: copied(item) for key, item in value.items()}
+    return [*map(copied, value)] if isinstance(value, list) else value
+
+
 def fields_of(value: object) -> dict[str, Any]:
     """A mapping by `field_key`, so that any spelling is found. Anything else has no fields."""
     return {field_key(k): v for k, v in value.items()} if isinstance(value, Mapping) else {}

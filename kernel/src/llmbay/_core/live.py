@@ -13,8 +13,8 @@ import msgspec
 
 from .errors import PluginError, SettingsError
 from .generation import Findings, Generation, build
-from .layers import Layer, Locate, fields_of
-from .plugins import Plugin, fail_closed
+from .layers import Layer, Locate, copied, fields_of
+from .plugins import Plugin, fail_closed, plugin_failure
 from .results import Record
 from .routes import Route
 from .settings import FieldPath
@@ -205,8 +205,9 @@ class Live:
         for plugin in self.plugins:
             try:
                 plugin.ask("llmbay_record", record=record)
-            except Exception:
-                _log.exception("Plugin %r failed while observing a record", plugin.name)
+            except Exception as error:
+                failure = plugin_failure(error)
+                _log.exception("Plugin %r failed on observing a record: %s", plugin.name, failure)
 
     def _advance(self, generation: Generation, findings: Findings, mended: str = "") -> None:
         # Middleware is not compared, so a plugin that works again has to be looked for.
@@ -257,7 +258,9 @@ class SettingsSource(msgspec.Struct, frozen=True):
         faults: Mapping[FieldPath, str] | None = None,
     ) -> None:
         """Make settings live. What is invalid is recorded, and keeps its last good value."""
-        self._live.publish(Layer(self.name, self.priority, data, locate, faults or {}))
+        if not isinstance(data, Mapping):
+            return self.refuse(f"{self.name}: expected sections by name, not {type(data).__name__}")
+        self._live.publish(Layer(self.name, self.priority, copied(data), locate, faults or {}))
 
     def refuse(self, reason: str) -> None:
         """Report that the source cannot be read. At start-up, this makes the kernel raise."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import pluggy
 
-from .errors import PluginError, describe
+from .errors import PluginError
 from .hooks import Hooks
 from .operations import Operation
-from .plugins import Hook, Plugin, fail_closed
+from .plugins import Hook, Plugin, fail_closed, plugin_failure
 from .settings import Section
 
 _ORDERED = ("llmbay_credential", "llmbay_endpoint")
@@ -92,8 +92,8 @@ def load_all(
             if _short(entry.name) not in disabled and id(target := entry.load()) not in already:
                 installed.append(load_plugin(target, entry.name))
         except Exception as error:
-            failures[entry.name] = describe(error)
-            fail_closed(entry.name, target, describe(error))
+            failures[entry.name] = plugin_failure(error)
+            fail_closed(entry.name, target, failures[entry.name])
     loaded = [*plugins, *installed]
     for plugin in plugins:
         check_backend_hooks(plugin, own, loaded)
@@ -102,8 +102,8 @@ def load_all(
             check_backend_hooks(plugin, own, loaded)
             plugins.append(plugin)
         except PluginError as error:
-            failures[plugin.name] = describe(error)
-            fail_closed(plugin.name, plugin.instance, describe(error))
+            failures[plugin.name] = plugin_failure(error)
+            fail_closed(plugin.name, plugin.instance, failures[plugin.name])
     return sorted(plugins, key=lambda plugin: plugin.name), failures
 
 

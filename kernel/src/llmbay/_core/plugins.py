@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -41,10 +43,20 @@ class Plugin(msgspec.Struct, frozen=True, eq=False):
         return self.hooks[hook](**arguments) if hook in self.hooks else None
 
 
-def fail_closed(name: str, plugin: object, failure: str) -> None:
-    """Middleware may be a guard, so a kernel does not start without it."""
-    if hasattr(plugin, "llmbay_middleware"):
+def plugin_failure(error: Exception) -> str:
+    """Describe it, but raise again what a signal handler raised, such as a task's time limit."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
+    return f"{type(error).__name__}: {error}"
+
+
+def fail_closed(name: str, plugin: object, failure: str, has_settings: bool = False) -> None:
+    """Middleware may be a guard, and without a source's settings a key may go to a default URL."""
+    if has_settings or hasattr(plugin, "llmbay_middleware"):
+        needed = "without its settings" if has_settings else "past its middleware"
         raise PluginError(
-            f"Plugin {name!r} failed, and calls must not go past its middleware: {failure}. "
+            f"Plugin {name!r} failed, and calls must not go {needed}: {failure}. "
             "Mend it, or leave it out with `disable=` or by uninstalling it."
         )

@@ -8,14 +8,13 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from .errors import PluginError, SettingsError, describe
+from .errors import PluginError, SettingsError
 from .forks import reset_after_fork
 from .generation import Generation
 from .keys import Keys
-from .layers import Layer
-from .live import Live
+from .live import Live, Reader, SettingsSource
 from .loops import PerLoop, Signal
-from .plugins import Plugin, fail_closed
+from .plugins import Plugin, fail_closed, plugin_failure
 from .status import Status
 
 Load = Callable[[], tuple[list[Plugin], dict[str, str]]]
@@ -35,6 +34,8 @@ class Runtime:
         self._settings, self._load = settings, load
         self._lifespans: dict[Plugin, ExitStack] = {}
         self._broken: dict[str, str] = {}
+        self._entering: Plugin | None = None
+        self._sources: dict[Plugin, list[SettingsSource]] = {}
         # Not the lock of `Live`: ending a lifespan waits for a watcher that may be publishing.
         self._lock = threading.RLock()
         reset_after_fork(self)
@@ -49,7 +50,7 @@ class Runtime:
                 return
             self._starting = True
             try:
-                self.live.publish(Layer("code", 0, self._settings))
+                self.source("Kernel(settings=)", 0).publish(self._settings)
                 self._read_environment()
                 self._enter_all()
                 self.live.begin(list(self._lifespans), self._broken)
@@ -61,15 +62,23 @@ class Runtime:
     def swap(self, old: Plugin | None, new: Plugin | None) -> None:
         with self._lock:
             self.start()
-            if new:
-                self._enter(new)
             ended = new
             try:
+                if new:
+                    self._enter(new)
                 self.live.swap(old, new)
                 ended = old
             finally:
                 if ended:
-                    self._lifespans.pop(ended).close()
+                    self._remove(ended)
+
+    def source(self, name: str, priority: int, reader: Reader | None = None) -> SettingsSource:
+        source = SettingsSource(name, priority, self.live)
+        if reader:
+            self.live.readers[name] = reader
+        if self._entering:
+            self._sources.setdefault(self._entering, []).append(source)
+        return source
 
     @property
     def generation(self) -> Generation:
@@ -123,7 +132,7 @@ class Runtime:
         def locate(path: tuple[object, ...]) -> str | None:
             return _MODEL_VARIABLE if path[0] in data else None
 
-        self.live.publish(Layer("environment", _MODEL_PRIORITY, data, locate))
+        self.source(_MODEL_VARIABLE, _MODEL_PRIORITY).publish(data, locate)
 
     def _enter_all(self) -> None:
         plugins = self.live.plugins
@@ -135,14 +144,24 @@ class Runtime:
             except SettingsError:
                 raise
             except Exception as error:
-                self._broken[plugin.name] = describe(error)
-                fail_closed(plugin.name, plugin.instance, describe(error))
+                failure = self._broken[plugin.name] = plugin_failure(error)
+                fail_closed(plugin.name, plugin.instance, failure, plugin in self._sources)
 
     def _enter(self, plugin: Plugin) -> None:
-        stack = ExitStack()
-        if (lifespan := plugin.ask("llmbay_lifespan", host=self.host)) is not None:
-            stack.enter_context(lifespan)
+        stack, self._entering = ExitStack(), plugin
+        try:
+            if (lifespan := plugin.ask("llmbay_lifespan", host=self.host)) is not None:
+                stack.enter_context(lifespan)
+        finally:
+            self._entering = None
         self._lifespans[plugin] = stack
+
+    def _remove(self, plugin: Plugin) -> None:
+        with self._lifespans.pop(plugin, ExitStack()):
+            sources = self._sources.pop(plugin, [])
+        for source in sources:
+            self.live.readers.pop(source.name, None)
+            source.clear()
 
     def _leave_all(self) -> None:
         lifespans, self._lifespans = self._lifespans, {}

@@ -68,6 +68,8 @@ class WatchedFile(Generic[T]):
     ) -> None:
         self.path = path
         self.reading: Reading[T] = Reading(None, None)
+        self._reported: Reading[T] | None = self.reading
+        """None if `changed` was interrupted, as by Ctrl-C, and so has to run again."""
         self._name, self._parse, self._changed, self._private = str(path), parse, changed, private
         self._cleared_after = inf if cleared_after is None else cleared_after
         self._good_text = ""
@@ -196,14 +198,17 @@ class WatchedFile(Generic[T]):
     def _report(self, reading: Reading[T], validity: _Validity) -> None:
         outside = _within.set((*_within.get(), report := object()))
         try:
-            if reading.value is not self.reading.value or reading.fault != self.reading.fault:
+            last = self._reported
+            if not last or reading.value is not last.value or reading.fault != last.fault:
                 self._validity = _Validity(validity.stamp, inf, report)
-                self.reading = reading
+                self.reading, self._reported = reading, None
                 self._changed(reading)
+                self._reported = reading
         finally:
             _within.reset(outside)
             clears_at = self._blank_since + self._cleared_after
-            self._validity = validity._replace(until=min(validity.until, clears_at))
+            until = min(validity.until, clears_at) if self._reported else -inf
+            self._validity = validity._replace(until=until)
 
 
 def _was_moved_into_place(stamp: Stamp, earlier: Stamp) -> bool:
