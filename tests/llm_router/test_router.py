@@ -129,7 +129,7 @@ def test_if_none_qualifies_the_error_lists_what_each_lacks(kernel_for, first, se
     ("status", "vendor_code", "code", "tries"),
     [
         (503, None, "server", 2),
-        (429, None, "rate_limit", 2),
+        (429, None, "rate_limit", 1),
         (429, "insufficient_quota", "quota", 1),
     ],
 )

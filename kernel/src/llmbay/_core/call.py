@@ -18,7 +18,8 @@ from .routes import ModelFacts, Route
 class EndpointChoice(msgspec.Struct, frozen=True):
     """Where one attempt goes. It takes no key from its route, only the one that it names."""
 
-    base_url: str
+    base_url: str | None
+    """None only on a route that has no URL."""
     api_key_env: str | None = None
     ended: Callable[[Result | BaseException], object] = lambda outcome: None
     """Told once how the attempt ended, also when it was cancelled or its route moved."""

@@ -24,6 +24,7 @@ from .routes import Route
 # A call that retries for hours must not grow.
 _MOST_OPEN_GENERATORS = 64
 _MOST_LISTED_FAILURES = 100
+_MOST_CHOICES = 1000
 _NO_DONE = "A middleware ended the call without passing Done on."
 _Step = Callable[[Any, Any], AsyncIterator[Event]]
 
@@ -124,6 +125,7 @@ class Chain:
     ) -> AsyncGenerator[Event, None]:
         """Run one attempt on the live route, and again if that moves before anything is sent."""
         self._model, failed, begun = request.model, self._failed, False
+        choices_left = _MOST_CHOICES
         while True:
             generation, choice = self._host.generation, None
             steps = self._steps(generation, "attempt", partial(self._attempt, generation))
@@ -161,7 +163,8 @@ class Chain:
                     error.spent = self.spent
                 if begun or not isinstance(error, RouteMoved):
                     raise
-            if self._host.generation is generation:
+            choices_left = choices_left - 1 if choice else 0
+            if self._host.generation is generation and choices_left <= 0:
                 raise LLMError(
                     f"Middleware sent {request.model} to a route that has since changed. Nothing "
                     "was sent. It must pass on the route of the request that it is given.",

@@ -46,7 +46,7 @@ class LLMError(Exception):
     has_alternative: bool = False
     """Whoever chose the endpoint has another that is worth trying at once."""
     destination: Any = None
-    """The endpoint and key that were used, for `Host.wait_for_move` alone."""
+    """The endpoint and key that were used, for `Host.wait_for_move`. None if middleware raised."""
 
     def __init__(
         self,
@@ -85,5 +85,6 @@ class PluginError(Exception):
 class RouteMoved(Exception):
     """The route changed while an attempt waited in middleware, and nothing was sent.
 
-    Attempt middleware lets it pass: the kernel starts the attempt again on the new route.
+    Attempt middleware lets it pass: the kernel starts the attempt again on the new route. It may
+    also raise it, once for each endpoint, to have a plugin that chose the endpoint choose again.
     """

@@ -205,7 +205,7 @@ class Route:
     @cached_property
     def endpoints(self) -> tuple[Route, ...]:
         """This route at each endpoint that its settings list, or else just itself."""
-        return tuple(self.at(url, name) if url else self for url, name in self._positions)
+        return tuple(self.at(url, name) for url, name in self._positions)
 
     @property
     def position(self) -> int | None:
@@ -214,20 +214,22 @@ class Route:
             return None
         return (self.chosen_from or self)._positions.get((self.base_url, self.api_key_env))
 
-    def at(self, base_url: str, api_key_env: str | None) -> Route:
+    def at(self, base_url: str | None, api_key_env: str | None) -> Route:
         """This route at another endpoint. Its headers go only to origins that its settings name."""
         pair = base_url, api_key_env
         if pair == (self.base_url, self.api_key_env) and not self.settings.endpoints:
             return self
         if known := self._chosen.get(pair):
             return known
+        # An adapter's own route may have no URL, and so may its endpoints.
+        url: dict[str, Any] = {"base_url": base_url} if base_url or self.base_url else {}
         if api_key_env and api_key_env.startswith(_SIGN_IN):
             auth = api_key_env.removeprefix(_SIGN_IN)
-            checked = RouteSettings(base_url=base_url, api_key_env=None, auth=auth)
+            checked = RouteSettings(**url, api_key_env=None, auth=auth)
         else:
-            checked = RouteSettings(base_url=base_url, api_key_env=api_key_env, auth=None)
+            checked = RouteSettings(**url, api_key_env=api_key_env, auth=None)
         settings = self.settings.updated(checked)
-        if pair not in self._positions and self.origin not in (None, origin_of(base_url)):
+        if pair not in self._positions and self.origin not in (None, origin_of(base_url or "")):
             settings = settings.without_headers()
         route = replace(self, settings=settings, chosen_from=self)
         if len(self._chosen) < _MOST_REMEMBERED or pair in self._positions:
@@ -254,7 +256,7 @@ class Route:
         return {pair: n for n, pair in enumerate(pairs or [(self.base_url, self.api_key_env)])}
 
     @cached_property
-    def _chosen(self) -> dict[tuple[str, str | None], Route]:
+    def _chosen(self) -> dict[tuple[str | None, str | None], Route]:
         return {}
 
     @cached_property

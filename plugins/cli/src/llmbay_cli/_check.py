@@ -13,7 +13,19 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from llmbay import AsyncKernel, Done, Event, LLMError, Middleware, Next, Request, Route
+from llmbay import (
+    AsyncKernel,
+    BaseRequest,
+    Done,
+    EndpointChoice,
+    Event,
+    LLMError,
+    Middleware,
+    Next,
+    Request,
+    Route,
+    hookimpl,
+)
 
 from ._routes import KeyState
 
@@ -51,6 +63,11 @@ class _AttemptEnded(Exception):
 
 
 class _StopAfterFirstAttempt:
+    @hookimpl(tryfirst=True)
+    def llmbay_endpoint(self, request: BaseRequest) -> EndpointChoice | None:
+        return request.context.get(EndpointChoice)
+
+    @hookimpl
     def llmbay_middleware(self) -> list[Middleware]:
         return [Middleware("check", self._first_attempt, phase="send")]
 
@@ -67,23 +84,23 @@ class _StopAfterFirstAttempt:
 
 
 async def check_routes(
-    kernel: AsyncKernel, keys: Mapping[str, KeyState], timeout: float
+    kernel: AsyncKernel, keys: Mapping[str, list[KeyState]], timeout: float
 ) -> dict[str, Outcome]:
+    """By the route's name, to which a pool adds the number of each endpoint."""
     await kernel.add_plugin(_StopAfterFirstAttempt)
     generation = kernel.host.generation
     default = generation.model.partition("/")[0] if generation.model else None
 
-    async def outcome(name: str) -> Outcome:
-        route = generation.routes.get(name)
-        if route and (fault := keys[name].fault):
+    async def outcome(name: str, route: Route | None, key: KeyState) -> Outcome:
+        if fault := key.fault:
             return Outcome("failed", fault, "missing_credential")  # The fault names its remedy.
         if route and not (
-            name == default or keys[name].state == "set" or generation.owner(name).has_settings
+            name == default or key.state == "set" or generation.owner(name).has_settings
         ):
             return Outcome("skipped", "It has neither settings nor a key.")
         try:
             async with asyncio.timeout(timeout):
-                return await _try(kernel, name, generation.model if name == default else None)
+                return await _try(kernel, route, generation.model if name == default else None)
         except TimeoutError:
             return _failure(LLMError(f"No answer came in {timeout:g} s.", "timeout"), route)
         except LLMError as error:
@@ -92,19 +109,31 @@ async def check_routes(
             fix = "Report this to the author of the route's plugin."
             return Outcome("failed", f"{type(error).__name__}: {error}", fix=fix)
 
-    names = sorted({*keys, *filter(None, [default])})
-    return dict(zip(names, await asyncio.gather(*map(outcome, names)), strict=True))
+    checks = {}
+    for name in sorted({*keys, *filter(None, [default])}):
+        if (whole := generation.routes.get(name)) is None:
+            checks[name] = outcome(name, None, KeyState("not needed"))
+            continue
+        for number, (route, key) in enumerate(zip(whole.endpoints, keys[name], strict=False), 1):
+            label = f"{name} #{number}" if whole.settings.endpoints else name
+            checks[label] = outcome(name, route, key)
+    return dict(zip(checks, await asyncio.gather(*checks.values()), strict=True))
 
 
-async def _try(kernel: AsyncKernel, name: str, model: str | None) -> Outcome:
-    model = model or await _some_model(kernel, kernel.host.generation.routes[name])
+async def _try(kernel: AsyncKernel, route: Route | None, model: str | None) -> Outcome:
+    if route and not model:
+        model = await _some_model(kernel, route)
+    is_listed = route and route.settings.endpoints
+    at = [EndpointChoice(route.base_url, route.api_key_env)] if route and is_listed else []
     if model is None:
         fix = "Name one under the route's `models:` in the settings."
         return Outcome("failed", "No model is known to try it with.", fix=fix)
     began = time.monotonic()
     try:
         # The random part keeps a cache from answering.
-        await kernel.complete(f"Check {os.urandom(6).hex()}. Reply with OK.", model=model)
+        await kernel.complete(
+            f"Check {os.urandom(6).hex()}. Reply with OK.", model=model, context=at
+        )
     except _AttemptEnded as attempt:
         if attempt.error:
             raise attempt.error from None

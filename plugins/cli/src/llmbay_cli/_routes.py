@@ -21,14 +21,28 @@ class KeyState(NamedTuple):
 
 
 async def key_states(host: Host) -> dict[str, KeyState]:
-    """The state of each route's key in the live generation, by the route's name."""
+    """The state of each route's key, by the route's name. A pool has that of its best key."""
+    return {name: best_of(states) for name, states in (await endpoint_key_states(host)).items()}
+
+
+def best_of(states: list[KeyState]) -> KeyState:
+    return min(
+        states, key=lambda key: ("set", "not needed", "unusable", "missing").index(key.state)
+    )
+
+
+async def endpoint_key_states(host: Host) -> dict[str, list[KeyState]]:
+    """For each route of the live generation, the state of the key of each of its endpoints."""
     from llmbay import RouteMoved
 
     while True:
         generation = host.generation
         with contextlib.suppress(RouteMoved):
             routes = sorted(generation.routes.items())
-            states = {name: await _key_state(host, route) for name, route in routes}
+            states = {
+                name: [await _key_state(host, each) for each in route.endpoints]
+                for name, route in routes
+            }
             if host.generation is generation:
                 return states
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ._listings import echo_chain
-from ._routes import key_states
+from ._routes import best_of, endpoint_key_states
 from ._terminal import echo_json, echo_table, json_option, one_line
 
 
@@ -33,10 +33,12 @@ def status(check: bool, timeout: float, as_json: bool) -> None:
     from ._check import check_routes
 
     with Kernel() as kernel:
-        keys = kernel.run(key_states(kernel.host))
+        keys = kernel.run(endpoint_key_states(kernel.host))
         report = {"home": kernel.host.home, **msgspec.to_builtins(kernel.status())}
         for name, route in report["routes"].items():
-            route["key"], route["key_fault"] = keys[name]
+            route["key"], route["key_fault"] = best_of(keys[name])
+            for endpoint, key in zip(route["endpoints"], keys[name], strict=False):
+                endpoint["key"], endpoint["key_fault"] = key
         if check:
             report["checks"] = kernel.run(check_routes(kernel.aio, keys, timeout))
     (echo_json if as_json else _show)(report)
@@ -65,13 +67,14 @@ def _show(report: dict[str, Any]) -> None:
     )
     click.echo()
     rows = [
-        (name, route["plugin"], route["base_url"], f"{route['api_key_env'] or ''} {route['key']}")
+        (name, route["plugin"], each["base_url"], f"{each['api_key_env'] or ''} {each['key']}")
         for name, route in report["routes"].items()
+        for each in route["endpoints"]
     ]
     echo_table([("ROUTE", "PLUGIN", "ENDPOINT", "KEY"), *rows])
     for name, route in report["routes"].items():
-        if route["key_fault"]:
-            click.echo(one_line(f"{name}: {route['key_fault']}"))
+        for fault in filter(None, (each["key_fault"] for each in route["endpoints"])):
+            click.echo(one_line(f"{name}: {fault}"))
     echo_chain(report["chain"])
     if "checks" in report:
         click.echo("\nChecks")

@@ -13,6 +13,7 @@ from ._approval import Approve
 from ._functions import Runnable
 from ._journal import Decide, Journal
 from ._loop import Loop, System
+from ._own_route import OwnRoute
 from ._spending import Cap
 from ._toolbox import Toolbox
 from ._turn import AsyncTurn
@@ -30,6 +31,7 @@ class Agent:
     max_cost: float | None
     fit: bool
     options: dict[str, Any] = field(repr=False)  # They may hold a key.
+    _own_route: OwnRoute = field(default_factory=OwnRoute)
     _prepared: dict[frozenset[str], dict[str, Runnable]] = field(default_factory=dict)
     """The tools for each set of hidden names, since hiding a parameter is slow."""
 
@@ -77,7 +79,9 @@ class Agent:
         toolbox = Toolbox(journal, runnables, values, self.approve, self.concurrent, caps, streamed)
         if caller:
             toolbox.approve, toolbox.caps = self.approve or caller.approve, (*caps, *caller.caps)
-        loop = Loop(self.kernel, toolbox, self.system, self.max_steps, self.fit)
+        toolbox.tenant = options["tenant"] = options.get("tenant", caller and caller.tenant)
+        own_route = self._own_route if given.get("api_key") is None else OwnRoute()
+        loop = Loop(self.kernel, toolbox, self.system, self.max_steps, self.fit, own_route)
         return AsyncTurn(loop.turn(prompt, options, restart, prepare), restart)
 
     def _own_runnables(self, hidden: frozenset[str]) -> dict[str, Runnable]:

@@ -17,6 +17,7 @@ from ._entries import Selected, SystemSet
 from ._errors import StepLimitReached
 from ._events import StepFinished, StepStarted
 from ._journal import Decide
+from ._own_route import OwnRoute
 from ._prompts import as_prompt, opening_entries, what_a_new_prompt_does
 from ._step import Step
 from ._toolbox import Toolbox
@@ -40,6 +41,7 @@ class Loop:
     system: System | None
     max_steps: int
     fit: bool
+    own_route: OwnRoute
 
     async def turn(
         self,
@@ -72,6 +74,7 @@ class Loop:
                     if history.replied and self.toolbox.streamed:  # a write takes in news too
                         await journal.refresh()  # another process may have selected a model
                     model, effort = selection(self.kernel, history.selected)
+                    self.own_route.check(self.kernel.host, model, options)
                     pinned = {"model": model, "reasoning_effort": effort_given.get(model) or effort}
                     if history.replied:
                         pinned["tool_choice"] = self._unforced(model, options.get("tool_choice"))

@@ -47,6 +47,8 @@ class Toolbox:
     caps: tuple[Cap, ...]
     streamed: bool
     """A reader sets the pace, so any amount of time may pass between two writes."""
+    tenant: str | None = None
+    """A conversation that runs as one of these tools is on the same tenant's bill."""
 
     def marks_for(self, step: int, calls: list[ToolCall]) -> list[CallWaiting]:
         """The entries that hold back those of a reply's calls that need a yes."""

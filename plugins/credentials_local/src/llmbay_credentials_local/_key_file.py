@@ -58,5 +58,6 @@ class KeyFile:
         """Whether the route is where it was when the file was last sound."""
         if route is None or self._last_sound is None:
             return False
-        now, then = route.chosen_from or route, self._last_sound.routes.get(route.name)
-        return then is not None and then.base_url == now.base_url
+        now = (route.chosen_from or route) if route.position is None else route
+        then = self._last_sound.routes.get(route.name)
+        return then is not None and any(each.base_url == now.base_url for each in then.endpoints)

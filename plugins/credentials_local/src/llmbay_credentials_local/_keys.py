@@ -173,7 +173,8 @@ class Keys:
         signing_in: dict[str | None, tuple[str, ...]] = {}
         for route in live_routes(self._kernel):
             kind = signing_in if route.settings.auth else users
-            kind[route.api_key_env] = (*kind.get(route.api_key_env, ()), route.name)
+            if route.name not in (known := kind.get(route.api_key_env, ())):
+                kind[route.api_key_env] = (*known, route.name)
         sources = dict(self._sources(filter(None, users)))
         sources["keyring"] = _ask_keyring([name for name in users if name])
         names = {*filter(None, users), *sources[str(self.path)], *sources["keyring"]}

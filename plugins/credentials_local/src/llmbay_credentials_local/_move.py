@@ -51,6 +51,11 @@ def set_route(
         )
     if provider and provider != heading[0]:
         raise SettingsError(f"Route {route!r} belongs to {heading[0]}. Leave out --provider.")
+    if (present := config.routes().get(route)) and present.settings.endpoints:
+        raise SettingsError(
+            f"Route {route!r} has a list of endpoints. Nothing was changed. Store the key under a "
+            "new name with `llmbay keys set NAME --for URL`, and then edit the list."
+        )
     url_field, name_field = (*heading, "base_url"), (*heading, "api_key_env")
 
     def leave_no_headers(old_settings: str) -> None:

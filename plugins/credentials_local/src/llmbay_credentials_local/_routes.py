@@ -11,11 +11,11 @@ from llmbay_settings_file import Config
 
 
 def live_routes(kernel: Kernel | AsyncKernel | None) -> Sequence[Route]:
-    """Those of `kernel`, or else those that a program started now would have."""
+    """Those of `kernel`, or else of a program started now. A pool is there at each endpoint."""
     if kernel is None:
         return _routes_without("credentials_local")
     kernel.host.reload()
-    return [*kernel.host.generation.routes.values()]
+    return _endpoints_of(kernel)
 
 
 def origins_using(name: str, kernel: Kernel | AsyncKernel | None) -> Sequence[str]:
@@ -43,7 +43,11 @@ def _may_be_named(name: str) -> bool:
 
 def _routes_without(*plugins: str) -> Sequence[Route]:
     with Kernel(disable=plugins) as kernel:
-        return [*kernel.host.generation.routes.values()]
+        return _endpoints_of(kernel)
+
+
+def _endpoints_of(kernel: Kernel | AsyncKernel) -> Sequence[Route]:
+    return [each for route in kernel.host.generation.routes.values() for each in route.endpoints]
 
 
 def _cannot_tell(name: str, fault: str) -> SettingsError:

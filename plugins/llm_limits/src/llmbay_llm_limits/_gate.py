@@ -23,6 +23,10 @@ _FIRST_GUESS = 1000  # output tokens, until the route has answered once
 _LONGEST_PAUSE = 60.0  # seconds, for a request that has no deadline
 
 
+class _PausesMet(set[str]):
+    """In a call's context: the paused gates from which it has gone back to its pool."""
+
+
 @dataclass
 class Ticket:
     """What one attempt holds."""
@@ -101,6 +105,11 @@ class Gate:
         """A caller does not sit out a pause with another model to go to, or past its deadline."""
         left = await self._rest_of_pause()
         too_long = request.deadline is not None and time.monotonic() + left > request.deadline
+        if left and request.route.settings.endpoints and request.route.position is not None:
+            met = request.context.setdefault(_PausesMet, _PausesMet())
+            if self._name not in met:
+                met.add(self._name)
+                raise RouteMoved  # Its pool may have an endpoint that is not paused.
         if left and (request.has_fallback or too_long):
             raise LLMError(
                 f"Route {request.route.name!r} is paused for another {left:.1f} s, as its server "

@@ -59,13 +59,16 @@ class _Retries(Tries):
 
     async def recover(self, error: LLMError) -> bool:
         """Take one retry from the budget, unless that is used up."""
-        if not error.retryable:
+        is_busy = error.code == "rate_limit" and self._request.has_fallback
+        if not error.has_alternative and (is_busy or not error.retryable):
             return False
         ledger = self._ledger = Ledger() if self._ledger is None else self._ledger
         request, policy, budget = self._request, self._policy(), self._budget()
         now, latest = time.time(), await ledger.latest(budget)
         number, began = (latest.number + 1, latest.first_failed_at) if latest else (1, now)
         delay = error.retry_after or policy.backoff(number)  # a hint of zero must not mean a flood
+        if error.has_alternative:  # It is set once for each endpoint, and the count still holds.
+            delay = 0
         if policy.max_retries is not None and number > policy.max_retries:
             return False
         if policy.deadline is not None and now + delay > began + policy.deadline:

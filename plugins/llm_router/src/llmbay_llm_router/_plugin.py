@@ -22,6 +22,7 @@ from llmbay import (
     Tries,
     hookimpl,
 )
+from llmbay_llm_pools import WatchHealth, why_passed_over
 
 from ._choice import Candidate, NeedsCounting, in_order_of_trying, judge
 from ._settings import PREFIX, RouterSettings
@@ -74,10 +75,18 @@ class _Failover(Tries):
         self._candidates: list[Candidate] = []
         self._failed: dict[str, LLMError] = {}
         self._records: list[Record] = []
+        self._down: dict[str, str] = {}
 
     async def prepare(self, request: Request) -> Request:
         candidates = self._candidates = self._candidates or await self._judge(request)
-        if (chosen := _next(candidates, self._failed)) is None:
+        self._down = {
+            candidate.model: why
+            for candidate in candidates
+            if (why := why_passed_over(self._host, request.replace(model=candidate.model)))
+        }
+        # A model that is down is still tried once no other is left.
+        well = _next(candidates, {*self._failed, *self._down})
+        if (chosen := well or _next(candidates, self._failed)) is None:
             raise LLMError(
                 f"No model of {request.model} can take this request: "
                 f"{'; '.join(map(str, candidates))}. Nothing was sent. Add a model to the task, "
@@ -88,7 +97,10 @@ class _Failover(Tries):
         self._records.append(self._record(request.model, chosen, candidates, self._failed))
         if on_route := request.context.get(OnRoute):
             on_route.notify(self._records[-1])
-        has_fallback = _next(candidates, {*self._failed, chosen.model}) is not None
+        ruled_out = {*self._failed, chosen.model, *(self._down if well else ())}
+        has_fallback = _next(candidates, ruled_out) is not None
+        if len(candidates) > 1:
+            request.context[WatchHealth] = WatchHealth()
         return request.replace(model=chosen.model, has_fallback=has_fallback)
 
     async def recover(self, error: LLMError) -> bool:
@@ -114,6 +126,9 @@ class _Failover(Tries):
     ) -> Record:
         passed = [c for c in candidates[: candidates.index(chosen)] if c.model not in failed]
         failures = [f"{model} failed ({error.code})" for model, error in failed.items()]
+        down = {c.model: self._down[c.model] for c in passed if c.usable and c.model in self._down}
+        failures += [f"{model} is passed over ({why})" for model, why in down.items()]
+        passed = [candidate for candidate in passed if candidate.model not in down]
         reason = "; ".join([*failures, *map(str, passed), str(chosen)])
         return self._host.record(
             "route",
@@ -123,6 +138,7 @@ class _Failover(Tries):
             model=chosen.model,
             reason=reason,
             lacking={candidate.model: list(candidate.lacks) for candidate in passed},
+            passed_over=down,
             failed={model: error.code for model, error in failed.items()},
         )
 

@@ -227,14 +227,20 @@ class Config:
 
     def _refuse_half_a_move(self, before: _Data, after: _Data) -> None:
         earlier = self._routes(before)
-        for name, route in self._routes(after).items():
-            if name in earlier and earlier[name].origin != route.origin:
+        for name, whole in self._routes(after).items():
+            were = {each.origin for each in earlier[name].endpoints} if name in earlier else set()
+            for route in (each for each in whole.endpoints if were and each.origin not in were):
                 origins = bound_origins(self._host, route) or ()
-                if earlier[name].origin in origins and route.origin not in origins:
+                if were.intersection(origins) and route.origin not in origins:
+                    remedy = (
+                        f"First run `llmbay keys set {route.api_key_env} --for {route.origin}`."
+                        if whole.settings.endpoints
+                        else f"Move them as one step, with `llmbay routes set {name} --base-url "
+                        "URL` and a new key, or --keep-key."
+                    )
                     raise self._refusal(
                         f"Route {name!r} would lose its key: {route.api_key_env} is only for "
-                        f"{', '.join(origins)}. Move them as one step, with `llmbay routes set "
-                        f"{name} --base-url URL` and a new key, or --keep-key."
+                        f"{', '.join(origins)}. {remedy}"
                     )
 
     def _refuse_to_show_faults(self, data: _Data, locate: Locate) -> None:
