@@ -66,6 +66,12 @@ def test_every_endpoint_of_a_pool_signs_in(kernel):
     assert "auth" in publish(kernel, auth="entra", endpoints=[{"api_key_env": "K"}])
 
 
+def test_a_route_that_loses_its_preset_does_not_go_to_the_vendor(kernel):
+    publish(kernel, preset="bedrock", region="us-east-1", api_key_env="BEDROCK_KEY")
+    assert "preset" in publish(kernel, region="us-east-1", api_key_env="BEDROCK_KEY")
+    assert "amazonaws.com" in kernel.status().routes["openai"].base_url
+
+
 @pytest.mark.parametrize("lost", ["auth", "base_url"])
 def test_a_lost_line_changes_nothing(kernel, lost):
     fields = {"auth": "entra", "base_url": GATEWAY}

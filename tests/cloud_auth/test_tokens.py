@@ -145,3 +145,20 @@ def test_a_calls_own_url_or_key_is_not_signed(kernel, server, tokens):
         [None, "the-callers-key"],
         [],
     )
+
+
+@pytest.mark.parametrize("auth", ["google"])
+def test_a_token_server_that_is_down_is_retried(kernel, tokens):
+    tokens.shutdown()
+    tokens.server_close()
+    with pytest.raises(LLMError, match="Signing in failed") as caught:
+        kernel.complete("Hi")
+    assert (caught.value.code, len(caught.value.failed_attempts)) == ("connection", 5)
+
+
+@pytest.mark.parametrize("auth", ["google"])
+def test_a_key_pasted_in_place_of_its_path_is_not_shown(kernel, monkeypatch):
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", '{\n "private_key": "hush-hush"\n}')
+    with pytest.raises(LLMError, match="path of a key file") as caught:
+        kernel.complete("Hi")
+    assert "hush" not in f"{caught.value} {caught.value.__context__}"

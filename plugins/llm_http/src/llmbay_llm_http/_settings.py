@@ -108,6 +108,9 @@ def own_route(route: Route, prefix: str, public_url: str) -> Route:
                 f"the variable {variable} must be an http(s) URL with no key in it"
             ) from None
         url = None
+    names_a_cloud = any(getattr(route.settings, name, None) for name in ("region", "project"))
+    if names_a_cloud and not route.base_url:  # Its prompts and its key are not for the vendor.
+        raise ValueError("a region or project needs its cloud's `preset`, or a base_url")
     defaults = {"base_url": url, "api_key_env": f"{prefix}_API_KEY"}
     unset = defaults.keys() - route.settings.model_fields_set
     settings = route.settings.model_copy(update={name: defaults[name] for name in unset})
