@@ -1,10 +1,11 @@
+import json
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmbay import Kernel, LLMError, Tool, Usage, Verbatim
+from llmbay import Kernel, LLMError, Tool, Usage, Verbatim, sent_name
 from llmbay_llm_cache import Cache
 from llmbay_testing import ScriptedModel
 
@@ -69,9 +70,14 @@ def test_thinking_is_not_output_and_is_no_answer_if_it_never_ends(kernel, model)
         '{"name": "look", "parameters": {}}',
         '```json\n{\n  "name": "look",\n  "arguments": {}\n}\n```',
         '[look(at="sea")]',
+        '```tool_code\nprint(default_api.look(at="sea"))\n```',
+        'Let me see.\n{"name": "look", "arguments": {}}',
+        '<function_call> {"name": "look", "arguments": {}} </function_call>',
+        '{"tool_calls": [{"id": "1", "function": {"name": "look", "arguments": "{}"}}]}',
+        '{"arguments": {"at": "sea"}, "name": "look"}',
     ],
 )
-@pytest.mark.parametrize("output", [None, list[int]])
+@pytest.mark.parametrize("output", [None, list[int], {"type": "json_object"}])
 def test_a_call_written_as_text_is_no_answer(kernel, model, text, output):
     model.answers(text)
     with pytest.raises(LLMError, match="wrote a tool call as text") as raised:
@@ -87,11 +93,29 @@ def test_a_call_written_as_text_is_no_answer(kernel, model, text, output):
         'Like this:\n```\n<tool_call>{"name": "look"}</tool_call>\n```',
         "Llama writes `<function=look>`.",
         '{"name": "Ida", "arguments": {}}',
+        'I would send {"name": "look", "arguments": {}} for that.',
+        'Like this:\n```json\n{"name": "look", "arguments": {}}\n```',
+        "look(at) takes a place (or none)",
     ],
 )
 def test_an_answer_about_calls_is_an_answer(kernel, model, text):
     model.answers(text)
     assert kernel.complete("Hi", tools=[LOOK]).text == text
+
+
+def test_a_leaked_call_is_known_by_the_name_that_the_model_was_given(kernel, model):
+    model.answers(f'{{"name": "{sent_name("sea.look")}", "arguments": {{}}}}')
+    with pytest.raises(LLMError, match="wrote a tool call as text"):
+        kernel.complete("Hi", tools=[Tool("sea.look")])
+
+
+@pytest.mark.parametrize(
+    "value", [{"name": "look", "arguments": {}}, {"name": '<tool_call>{"name": "look"}'}]
+)
+def test_output_may_describe_or_quote_a_call(kernel, model, value):
+    model.answers(json.dumps(value))
+    schema = {"type": "object", "properties": {name: {} for name in value}}
+    assert kernel.complete("Hi", tools=[LOOK], output=schema).output == value
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 
 from ..._core.errors import LLMError
+from ..._tools.names import sent_name
 from ..reply import Reply
 from ..request import Request
 
@@ -25,28 +26,48 @@ _MARKUP = re.compile(
     re.VERBOSE,
 )
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-# Other models write a call with no tag, as JSON or as Python. It is then all that they write.
-_BARE = re.compile(
+_FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+# With any other tag or with none, a call is known by the name of one of the request's tools.
+_NAMED = re.compile(
     r"""
-    (?: ```(?:json)? \s* )? (?: \[ \s* )? \{ \s* (?: "type": \s* "function", \s* )?
-    "name": \s* "(?P<json>[^"]+)", \s* "(?: arguments | parameters )": .* [}\]] (?: \s* ``` )?
-    | \[ (?P<python>[\w.-]+) \( .* \) \]
+      (?: ^ | [>\[] | "function": ) [ ]{0,20} \{ \s{0,20} (?: "type": \s? "function", \s{0,20} )?
+      "name": \s? "([^"]{1,200})", \s{0,20} "(?: arguments | parameters )":
+    | \A \{ \s{0,20} "arguments": .* "name": \s? "([^"]{1,200})" \s{0,20} \} \Z
+    | \A \[? (?: print\( )? (?: default_api\. )? ([\w.-]+) \( (?: \w+= .* )? \) [\])]? \Z
+    | \A \[ ([\w.-]+) \( .* \) \] \Z
     """,
-    re.VERBOSE | re.DOTALL,
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
+_FIELD_OF_A_CALL = re.compile(r'"(?:arguments|parameters)"')
 
 
 def refuse_leaked_call(request: Request, reply: Reply) -> None:
     uses_tools = request.tools or any(message.role == "tool" for message in request.messages[-2:])
-    if not uses_tools or reply.finish_reason != "stop" or reply.output is not None:
+    if not uses_tools or reply.finish_reason != "stop":
         return
     text = reply.text.strip()
-    bare = _BARE.fullmatch(text)
-    is_bare_call = bare and any(tool.name in bare.groups() for tool in request.tools)
-    if is_bare_call or (_MARKUP.search(text) and _MARKUP.search(_CODE.sub("`", text))):
+    if _has_markup(text, is_output=reply.output is not None) or _calls_by_name(text, request):
         raise LLMError(
             f"{request.model} wrote a tool call as text, which is no answer and was not run. If "
             "this keeps happening, check that its server has the tool-call parser for this model.",
             code="invalid_output",
             retryable=True,
         )
+
+
+def _has_markup(text: str, is_output: bool) -> bool:
+    """Markup between backticks is a quotation, and so is markup in a string of the output."""
+    if not _MARKUP.search(text):
+        return False
+    unquoted = _JSON_STRING.sub('""', text) if is_output else text
+    return bool(_MARKUP.search(_CODE.sub("`", unquoted)))
+
+
+def _calls_by_name(text: str, request: Request) -> bool:
+    if request.output and _FIELD_OF_A_CALL.search(request.output.instruction):
+        return False  # The caller has asked for something in the shape of a call.
+    fenced = _FENCED.fullmatch(text)
+    unquoted = fenced[1].strip() if fenced else _CODE.sub("`", text)
+    called = {"".join(names) for names in _NAMED.findall(unquoted)}
+    return bool(called) and any(called & {t.name, sent_name(t.name)} for t in request.tools)
