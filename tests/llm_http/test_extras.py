@@ -210,6 +210,7 @@ def test_a_failure_after_a_pause_is_no_answer(ask, server):
     with pytest.raises(LLMError) as caught:
         ask("Hi", model="anthropic/m")
     assert (caught.value.code, caught.value.partial.text) == ("server", "Searching. ")
+    assert [(s.usage.input_tokens, s.usage.output_tokens) for s in caught.value.spent] == [(31, 7)]
 
 
 def test_claude_may_have_nothing_to_add_only_after_a_result(ask, server):

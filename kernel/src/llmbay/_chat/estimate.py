@@ -27,7 +27,7 @@ def estimated_spending(
     if failure and not written and not _model_began(failure):
         return None
     prompt = sum(counted, Usage(0, 0)) if counted else Usage(_in_prompt(request), 0)
-    output = math.ceil(sum(map(_in_text, written)))
+    output = max(prompt.output_tokens, math.ceil(sum(map(_in_text, written))))
     usage = replace(prompt, output_tokens=output, reported_cost=None, estimated=True)
     return Spent(request.model, usage)
 

@@ -41,7 +41,7 @@ class BlockEnd(Event, frozen=True):
 
 
 class PromptCounted(Event, frozen=True):
-    """The server's count of the input, ahead of the answer. It is billed if no `Finish` comes."""
+    """The server's counts ahead of the answer's end. Their sum is billed if no `Finish` comes."""
 
     usage: Usage
 

@@ -11,7 +11,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from llmbay import Block, Call, Event, Finish, Message
+from llmbay import Block, Call, Event, Finish, Message, PromptCounted, Usage
 
 MOST_PAUSES = 5
 
@@ -31,6 +31,8 @@ async def with_usage_of(
 ) -> AsyncGenerator[Event, None]:
     """The rest of the turn. Its usage is unknown if that of either part is."""
     async with aclosing(rest):
+        if used := pause.usage:  # Its input has been counted. Its output is billed come what may.
+            yield PromptCounted(Usage(0, used.output_tokens, service_tier=used.service_tier))
         async for event in rest:
             if type(event) is Finish:
                 usage = pause.usage and event.usage and pause.usage + event.usage

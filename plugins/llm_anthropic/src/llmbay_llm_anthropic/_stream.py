@@ -160,7 +160,7 @@ class MessagesDecoder(Decoder):
                 self._stop(-1)
         self._note(message.get("stop_reason"), message.get("usage"))
         if (usage := usage_from(self._usage, _usage)) and usage.input_tokens:
-            self.events.append(PromptCounted(usage))
+            self.events.append(PromptCounted(msgspec.structs.replace(usage, output_tokens=0)))
 
     def _start(self, index: int, fields: dict[str, Any]) -> None:
         if index in self._open and self._open[index].fields == fields:  # said twice
