@@ -221,3 +221,38 @@ def test_claude_may_have_nothing_to_add_only_after_a_result(ask, server):
     with pytest.raises(LLMError) as caught:
         ask([*history, reply.message, "And?"], model="anthropic/m")
     assert caught.value.code == "empty_response"
+
+
+def vendor_item(index, kind, **fields):
+    return w.item_events(index, {"type": kind, "id": f"it_{index}", **fields}, {}, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "reason"),
+    [
+        ("custom_tool_call", {"call_id": "a", "name": "run", "input": "ls"}, "tool_calls"),
+        ("mcp_approval_request", {"name": "drop"}, "tool_calls"),
+        ("image_generation_call", {"result": "AAAA"}, "stop"),
+    ],
+)
+def test_an_answer_may_be_a_vendors_item_alone(ask, server, kind, fields, reason):
+    server.plays(w.responses(*vendor_item(0, kind, **fields)))
+    reply = ask("Hi", model="responses/m")
+    assert (reply.finish_reason, reply.tool_calls, len(reply.message.blocks)) == (reason, [], 1)
+
+
+def test_a_vendors_call_is_over_once_the_server_has_answered_it(ask, server):
+    said = [*w.message_item(0, ["On it."]), *vendor_item(1, "shell_call", call_id="a")]
+    server.plays(w.responses(*said))
+    server.plays(w.responses(*said, *vendor_item(2, "shell_call_output", call_id="a")))
+    reasons = [ask("Hi", model="responses/m").finish_reason for _ in range(2)]
+    assert reasons == ["tool_calls", "stop"]
+
+
+def test_a_search_meets_only_a_tool_choice_that_allows_it(ask, server):
+    server.plays(w.responses(*vendor_item(0, "web_search_call"), *w.message_item(1, ["Noon."])))
+    options = {"model": "responses/m", "tools": [{"type": "web_search"}, {"name": "look"}]}
+    assert ask("Hi", tool_choice="web_search", **options).text == "Noon."
+    assert server.requests[-1].body["tool_choice"] == {"type": "web_search"}
+    with pytest.raises(LLMError, match="made no such call"):
+        ask("Hi", tool_choice="look", **options)

@@ -152,9 +152,9 @@ class ReplyAssembler(Assembler):
             return "length"
         if any(draft.kind == "call" for draft in self._drafts):
             return "tool_calls"
-        if finish.reason == "tool_calls":
+        if finish.reason == "tool_calls" and not finish.may_be_empty:
             raise LLMError("The server announced a tool call and sent none.", code="truncated")
-        return "stop"
+        return finish.reason
 
     def _blocks(self, whole: bool) -> list[Block]:
         blocks: list[Block] = []

@@ -58,4 +58,4 @@ class Finish(Event, frozen=True):
     details: dict[str, Any] = msgspec.field(default_factory=dict)
     """The vendor's other fields, as JSON values."""
     may_be_empty: bool = False
-    """If there is no text, the model had nothing to add, and asking again would not help."""
+    """No text or call is missing: the model had nothing to add, or its answer is opaque."""

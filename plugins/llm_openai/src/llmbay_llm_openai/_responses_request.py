@@ -106,7 +106,7 @@ def _parameters(call: Call) -> dict[str, Any]:
     if request.tools:
         choice: Any = params.tool_choice
         if choice not in (None, "auto", "none", "required"):
-            choice = {"type": "function", "name": sent_name(choice)}
+            choice = _choice_of(next(tool for tool in request.tools if tool.name == choice))
         fields |= {"tool_choice": choice, "parallel_tool_calls": params.parallel_tool_calls}
     output = request.output if request.output and may_constrain(call) else None
     if output and facts.json_schema is not False:
@@ -114,6 +114,13 @@ def _parameters(call: Call) -> dict[str, Any]:
     elif output and facts.json_mode:
         fields["text"] = {"format": {"type": "json_object"}}
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _choice_of(tool: Tool) -> dict[str, Any]:
+    if isinstance(tool, VendorTool):
+        naming = ("type", "name", "server_label")
+        return {key: tool.definition[key] for key in naming if key in tool.definition}
+    return {"type": "function", "name": sent_name(tool.name)}
 
 
 def _tool(tool: Tool) -> Raw:

@@ -33,6 +33,8 @@ from llmbay_llm_http import (
     usage_from,
 )
 
+from ._vendor_items import VendorItems
+
 PROTOCOL = "responses"
 _ITEM_BY_DELTA = {
     "response.output_text.delta": "message",
@@ -105,6 +107,7 @@ class ResponsesDecoder(Decoder):
         self._refused = self._item_was_cut = False
         self._logprobs: list[TokenLogprob] = []
         self._commentary: tuple[str, BlockEnd] | None = None
+        self._vendor_items = VendorItems()
         self._finish: Finish | None = None
 
     def feed(self, payload: bytes) -> bool:
@@ -224,6 +227,7 @@ class ResponsesDecoder(Decoder):
             kept = ("type", "id", "summary", "content", "encrypted_content") if replayable else ()
             self.events.append(BlockEnd("reasoning", _state({"summary": []} | fields, *kept)))
         else:
+            self._vendor_items.note(fields)
             self.events.append(BlockEnd("opaque", provider_state(PROTOCOL, fields)))
         if item.kind in _ANSWERS:
             self._item_was_cut |= fields.get("status") == "incomplete"
@@ -286,6 +290,8 @@ class ResponsesDecoder(Decoder):
             reason = "content_filter" if raw == "content_filter" else "length"
         elif any(item.awaits_arguments for item in self._items):
             raise LLMError("The server began a tool call and never finished it.", code="truncated")
+        elif reason == "stop" and self._vendor_items.waiting:
+            reason = "tool_calls"
         self._finish = Finish(
             reason,
             usage_from(response.usage, _usage, response.service_tier),
@@ -293,6 +299,7 @@ class ResponsesDecoder(Decoder):
             response.model,
             logprobs=tuple(self._logprobs) or None,
             details=other_fields(fields, _NOT_DETAILS),
+            may_be_empty=self._vendor_items.are_the_answer,
         )
         self.ended = True
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ..._core.errors import LLMError
 from ..._tools.calls import Problem, ToolCall
+from ..._tools.tool import VendorTool
 from ..blocks import Block, Opaque
 from ..reply import Reply
 from ..request import Request
@@ -28,8 +29,10 @@ def held_to_tool_choice(request: Request, reply: Reply) -> Reply:
         message = f"This tool may not be called now, and was not run. {instead}"
         return replace(block, error=Problem("unknown_tool", message))
 
-    server_ran_a_tool = any(isinstance(block, Opaque) for block in blocks)
-    if choice != "none" and not server_ran_a_tool and not any(map(is_allowed, reply.tool_calls)):
+    # The use of a vendor's tool is opaque, and does not stand in for a function that was named.
+    names_function = any(t.name == choice and type(t) is not VendorTool for t in request.tools)
+    vendor_met_it = not names_function and Opaque in map(type, blocks)
+    if choice != "none" and not vendor_met_it and not any(map(is_allowed, reply.tool_calls)):
         raise LLMError(
             f"tool_choice is {choice!r}, but {request.model} made no such call. Its server may "
             "ignore tool_choice; use another, or leave tool_choice out.",
