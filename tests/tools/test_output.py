@@ -1,4 +1,5 @@
 import json
+from datetime import date, datetime
 from typing import Literal
 
 import jsonschema
@@ -128,3 +129,23 @@ def test_a_reference_to_the_root_survives_wrapping(kernel, model):
     model.answers('{"value": [1, [2]]}')
     assert kernel.complete("Go", output=nested).output == [1, [2]]
     jsonschema.validate({"value": [1, [2]]}, model.requests[0].output.schema)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "text"),
+    [
+        (datetime, '"20240105"'),
+        (list[date | None], '[null, "0"]'),
+        (dict[str, tuple[int, datetime]], '{"a": [1, "2024"]}'),
+    ],
+)
+def test_digits_do_not_pass_for_a_day_in_1970(kernel, model, wanted, text):
+    model.answers(text)
+    with pytest.raises(LLMError, match="must satisfy format"):
+        kernel.complete("Go", output=wanted)
+
+
+def test_a_type_takes_a_naive_time_and_a_text_that_another_branch_allows(kernel, model):
+    model.answers('["2024-01-05 10:00", "soon"]')
+    reply = kernel.complete("Go", output=tuple[datetime, date | str])
+    assert reply.output == (datetime(2024, 1, 5, 10), "soon")

@@ -60,8 +60,9 @@ class Output:
         if self._wrapped and isinstance(value, dict) and value.keys() == {"value"}:
             value = value["value"]
         # The type is the judge. Its schema, which is far slower, explains a misfit in the
-        # model's terms, and mends a slip whose meaning is certain.
-        if typed:
+        # model's terms, and mends a slip whose meaning is certain. It also judges formats,
+        # since pydantic takes the date "20240105" for a number of seconds after 1970.
+        if typed and not self._checker.may_break_a_format(value):
             with contextlib.suppress(Mismatch):
                 result = typed.validate(value, strict=True)
                 self._refuse_strays(value)

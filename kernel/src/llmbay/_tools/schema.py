@@ -6,7 +6,7 @@ Only references within the schema are followed, so checking never opens a connec
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,9 @@ import msgspec
 
 from .._core.errors import LLMError
 from .backtracking import TooSlow
+from .formats import FORMATS, FORMATS_OF_TYPES
 from .json_text import too_deep
+from .places import places
 from .problems import Mismatch, problems
 from .references import map_subschemas, reachable
 from .rewrites import FillDefaults, Fits, Mend, Rewrite
@@ -49,6 +51,20 @@ class Schema:
                 raise Mismatch(found)
             return value
 
+    def may_break_a_format(self, value: Any) -> bool:
+        """A quick look, after which `accepted` decides: another branch may take the text."""
+        if not self._formats:
+            return False
+        try:
+            return not all(
+                check(text)
+                for _, text, parts in places(self.root, value, str)
+                for part in parts
+                if (check := self._formats.get(part.get("format")))
+            )
+        except ValueError:
+            return True
+
     def with_defaults(self, value: Any) -> Any:
         return self.rewritten(value, FillDefaults) if self._has_defaults else value
 
@@ -59,6 +75,13 @@ class Schema:
     @cached_property
     def _has_defaults(self) -> bool:
         return any("default" in node for node in reachable(self.root))
+
+    @cached_property
+    def _formats(self) -> dict[Any, Callable[[str], object]]:
+        """The checks of those that the schema names."""
+        named = [node.get("format") for node in reachable(self.root)]
+        checks = FORMATS_OF_TYPES if self.of_type else FORMATS
+        return {name: check for name, check in checks.items() if name in named}
 
     @cached_property
     def _rules(self) -> dict[str, Any]:
