@@ -140,3 +140,18 @@ def test_a_pdf_goes_in_the_servers_own_shape_or_not_at_all(server):
         on_preset(server, "ollama", Message.user(PDF))
     (entry,) = on_preset(server, "mistral", Message.user(PDF))["messages"]
     assert entry["content"] == [{"type": "document_url", "document_url": PDF.url}]
+
+
+def test_the_older_function_calls_are_sent_as_tool_calls(sent):
+    call = {"name": "tide", "arguments": '{"at":"Hull"}'}
+    turn = [
+        {"role": "assistant", "content": None, "function_call": call},
+        {"role": "function", "name": "tide", "content": "Noon."},
+    ]
+    _, *messages = sent("chat/m", ["When?", *turn, *turn])["messages"]
+    calls = [message["tool_calls"][0] for message in messages[::2]]
+    assert [each["function"] for each in calls] == [call, call]
+    assert calls[0]["id"] != calls[1]["id"]
+    assert messages[1::2] == [
+        {"role": "tool", "tool_call_id": each["id"], "content": "Noon."} for each in calls
+    ]

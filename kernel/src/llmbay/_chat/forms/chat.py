@@ -37,6 +37,8 @@ _PARTS_SENT_AS_GIVEN = ("input_audio", "audio_url", "video_url", "input_video", 
 
 def read_message(item: Fields, read_part: PartReader) -> Message:
     role: Any = "system" if item["role"] == "developer" else item["role"]
+    if role == "function" or item.get("function_call"):
+        return read_message(_as_tool_use(item), read_part)
     refuse_unknown_keys(item, _KEYS)
     if (content := item.get("content")) in (None, ""):
         content = item.get("refusal")
@@ -63,6 +65,18 @@ def read_message(item: Fields, read_part: PartReader) -> Message:
         native=_has_state(blocks),
         extra=kept(PROTOCOL, extra) if extra else None,
     )
+
+
+def _as_tool_use(item: Fields) -> Fields:
+    """The older `function_call` has no id, and its result names the function instead.
+
+    So the name serves as the id. Ids that recur are made unique when the history is sent.
+    """
+    if item["role"] == "function":
+        return {**item, "role": "tool", "tool_call_id": f"call_{item['name']}"}
+    function = plain(item["function_call"])
+    calls = item.get("tool_calls") or [{"id": f"call_{function['name']}", "function": function}]
+    return {**item, "function_call": None, "tool_calls": calls}
 
 
 def _has_state(blocks: list[Any]) -> bool:
