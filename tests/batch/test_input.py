@@ -214,3 +214,10 @@ def test_a_task_is_a_model_and_every_billed_attempt_counts(records):
     assert billed == [(22, 0.05, None), (11, 0.025, "invalid_request")]
     assert (summary.input_tokens, summary.output_tokens) == (33, 21)
     assert summary.cost == pytest.approx(0.075)
+
+
+def test_a_cost_that_is_an_estimate_is_marked(kernel, model, records):
+    model.answers("Li", "ma", cut_after=1).answers("Quito")
+    run(kernel, "a.jsonl", '"a"\n"b"\n"c"', concurrency=1)
+    marked = [(r["error_code"], r["cost_estimated"]) for r in records("out.jsonl")]
+    assert marked == [(None, None), ("truncated", True), (None, None)]

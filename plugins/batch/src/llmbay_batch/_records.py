@@ -18,7 +18,7 @@ FORMAT = 1
 FINGERPRINT = re.compile(r"v(?P<format>\d+)-(?P<row>[0-9a-f]{20})-(?P<options>[0-9a-f]{8})")
 OUTCOME = (
     *("text", "output", "tool_calls", "finish_reason", "model"),
-    *("input_tokens", "output_tokens", "cost", "error_code", "error"),
+    *("input_tokens", "output_tokens", "cost", "cost_estimated", "error_code", "error"),
 )
 _RESERVED = {"row", *OUTCOME, "fingerprint"}
 
@@ -58,6 +58,7 @@ def make_record(
     record["cost"] = cost
     if usage := _billed(result):
         record.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+        record["cost_estimated"] = usage.estimated or None
     if error := result.error:
         message = str(error).encode(errors="replace").decode()
         record.update(model=error.model, error_code=error.code, error=message)
