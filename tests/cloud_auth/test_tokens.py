@@ -162,3 +162,15 @@ def test_a_key_pasted_in_place_of_its_path_is_not_shown(kernel, monkeypatch):
     with pytest.raises(LLMError, match="path of a key file") as caught:
         kernel.complete("Hi")
     assert "hush" not in f"{caught.value} {caught.value.__context__}"
+
+
+def test_a_pool_shares_a_token_and_loses_no_endpoint_to_a_stale_one(
+    connect, server, tokens, auth, revoked
+):
+    revoked.add("made-up-token-1")
+    endpoints = [{"base_url": f"{server.url}/{name}/v1"} for name in "ab"]
+    kernel = connect("openai", QUICK, endpoints=endpoints, auth=auth, region="us-east-1")
+    for _ in range(30):
+        kernel.complete("Hi", model="cloud/m")
+    assert used(server) == [1, *[2] * 30]
+    assert {request.path[1] for request in server.requests[1:]} == {"a", "b"}
