@@ -18,6 +18,8 @@ from ._chat.reply import Reply
 from ._chat.request import Options, Request
 from ._chat.state import CallState
 from ._core.chain import Chain
+from ._core.errors import LLMError
+from ._core.failures import log_failure
 from ._core.host import Host
 from ._core.loading import check_backend_hooks, load_all, load_plugin
 from ._core.operations import BaseRequest, Operation
@@ -75,7 +77,11 @@ class AsyncKernel:
 
     async def perform(self, operation: Operation, request: BaseRequest) -> Any:
         """The result of an operation that a plugin has added, or `LLMError`."""
-        return await Chain(self.host, operation).perform(request)
+        try:
+            return await Chain(self.host, operation).perform(request)
+        except LLMError as error:
+            log_failure(error, request)
+            raise
 
     async def models(self, route: str | None = None, *, ask: bool = True) -> list[ModelInfo]:
         """The models of one route, or of all. With `ask`, the endpoints are asked too."""

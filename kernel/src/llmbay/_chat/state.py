@@ -8,6 +8,7 @@ from typing import Any
 
 from .._core.chain import Chain
 from .._core.errors import LLMError
+from .._core.failures import log_failure
 from .._core.host import Host
 from .._core.results import Done, Restart
 from .blocks import Reasoning, Text
@@ -64,6 +65,7 @@ class CallState:
             reply = chain.result(done)
         except LLMError as error:
             chain.account_for(error)
+            log_failure(error, self.request)
             error.partial, self._ending = self.partial(), error
             raise
         except asyncio.CancelledError:

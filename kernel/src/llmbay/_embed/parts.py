@@ -15,6 +15,7 @@ from typing import Any
 
 from .._core.chain import Chain
 from .._core.errors import LLMError
+from .._core.failures import log_failure
 from .._core.host import Host
 from .._core.params import Params
 from .._core.results import Spent, Usage
@@ -36,9 +37,13 @@ async def embed(host: Host, request: EmbedRequest) -> Embeddings:
     parts = list(_split(request.texts, route.facts(request.model_id) if route else ModelFacts()))
     if not parts:
         return Embeddings([], model=request.model, usage=Usage(0, 0))
-    if len(parts) > 1:
-        return await _SplitCall(host, request).run(parts)
-    result: Embeddings = await Chain(host, EMBED).perform(request)
+    try:
+        if len(parts) > 1:
+            return await _SplitCall(host, request).run(parts)
+        result: Embeddings = await Chain(host, EMBED).perform(request)
+    except LLMError as error:
+        log_failure(error, request)
+        raise
     return result
 
 

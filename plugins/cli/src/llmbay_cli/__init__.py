@@ -7,12 +7,13 @@ from ._main import main
 from ._plugins import Hooks, hookimpl
 from ._question import json_schema, read_attachment
 from ._routes import choose_model
-from ._terminal import echo_json, json_option, printable
+from ._terminal import echo_json, echo_table, json_option, printable
 
 __all__ = [
     "Hooks",
     "choose_model",
     "echo_json",
+    "echo_table",
     "hookimpl",
     "json_option",
     "json_schema",

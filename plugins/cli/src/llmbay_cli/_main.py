@@ -34,7 +34,8 @@ def demo() -> None:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(f"Warning: {record.getMessage()}")
+        if record.name != "llmbay.calls":  # each command reports a failed call in its own way
+            note(f"Warning: {record.getMessage()}")
 
 
 class _Root(click.Group):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 Row = Sequence[Any]
+T = TypeVar("T")
 
 
 class DatabaseError(Exception):
@@ -45,6 +46,10 @@ class Connection(ABC):
     @abstractmethod
     def write(self, statement: str, rows: Sequence[Row]) -> None:
         """Run the statement for all of the rows or none. On return they are on the disk."""
+
+    @abstractmethod
+    def atomically(self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
+        """Keep all that `work` writes or none. Work that names the same lock takes turns."""
 
     @abstractmethod
     def try_lock(self, name: str) -> bool:

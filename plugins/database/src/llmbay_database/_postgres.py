@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -70,6 +70,17 @@ class Postgres(Connection, ForkAware):
                     cursor.execute(_in_psycopg_style(statement), row)
 
         self._use(write_all)
+
+    def atomically(self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
+        def in_transaction() -> T:
+            with self._server.transaction():
+                # A process that is suspended here must not hold up the others for long.
+                self._execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+                for name in sorted(locks):  # in one order, or two could wait for each other
+                    self._execute(f"SELECT pg_advisory_xact_lock({_LOCK_KEY})", [name])
+                return work()
+
+        return self._use(in_transaction)
 
     def try_lock(self, name: str) -> bool:
         [(taken,)] = self.query(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", [name])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,11 +35,22 @@ class SQLite(Connection, ForkAware):
             if len(rows) == 1:
                 database.execute(statement, rows[0])
                 return
+            if database.in_transaction:
+                database.executemany(statement, rows)
+                return
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 database.executemany(statement, rows)
 
         self._use(write_all)
+
+    def atomically(self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
+        def in_transaction(database: sqlite3.Connection) -> T:
+            with database:
+                database.execute("BEGIN IMMEDIATE")  # which is every lock at once
+                return work()
+
+        return self._use(in_transaction)
 
     def try_lock(self, name: str) -> bool:
         def take(database: sqlite3.Connection) -> bool:
@@ -81,6 +92,8 @@ class SQLite(Connection, ForkAware):
                 if self._closed:
                     raise DatabaseError("the connection is closed, or was made before a fork")
                 database, guard = self._opened = self._opened or self._open()
+                if database.in_transaction:  # `atomically` holds the guard
+                    return work(database)
                 with guard:
                     return work(database)
         except sqlite3.IntegrityError as error:

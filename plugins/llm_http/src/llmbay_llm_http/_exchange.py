@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from ._outgoing import outgoing, signatures, signed
 from ._pool import TRANSPORT_ERRORS, Pool
 from ._settings import HttpRouteSettings
 from ._watchdog import Watchdog
+from ._wire_log import WireLog
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -42,6 +44,7 @@ class Exchange:
         self._response: ClientResponse | None = None
         self._proxy: Proxy | None = None
         self._secrets: list[Secret] = []  # besides the key, which the kernel hides
+        self._wire_log: WireLog | None = None
         self.headers: dict[str, str] = {}
         self.watchdog = Watchdog(settings.timeouts, endpoint.route.origin)
 
@@ -57,12 +60,18 @@ class Exchange:
         if endpoint.key and endpoint.key.auth is not None:
             unsigned, request = request, await signed(request, endpoint.key.auth)
             self._secrets += signatures(unsigned, request)
+        if file := os.environ.get("LLMBAY_WIRE_LOG"):
+            secrets = [*self._secrets, *filter(None, [endpoint.key])]
+            self._wire_log = WireLog(endpoint.host, file, secrets)
+            await self._wire_log.request(request)
         response = self._response = await pool.send(endpoint, settings, request, proxy)
         self.headers = {
             name.lower().decode("latin-1"): value.decode("latin-1")
             for name, value in response.raw_headers
         }
-        self._chunks = response.content.iter_chunked(_CHUNK)
+        self._chunks: AsyncIterator[bytes] = response.content.iter_chunked(_CHUNK)
+        if self._wire_log:
+            self._chunks = self._wire_log.copying(self._chunks)
         if "event-stream" in self.headers.get("content-type", ""):
             self.watchdog.awaits_body = False
         self.watchdog.wait(progressed=False)
@@ -105,6 +114,9 @@ class Exchange:
             finally:
                 self._response.release()
                 await self._response.wait_for_close()
+        if self._wire_log:
+            status = self._response.status if self._response else None
+            await self._wire_log.response(status, self.headers)
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[Watchdog]:

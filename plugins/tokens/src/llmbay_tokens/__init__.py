@@ -6,7 +6,7 @@ from ._fitting.budget import Fitting, Unfitted, fitting_for, input_room
 from ._fitting.fitted import Cut, Fitted
 from ._fitting.summaries import SummaryStore
 from ._plugin import Tokens
-from ._pricing.cost import Charge, charges, cost, total_cost
+from ._pricing.cost import Charge, charge_on, charges, cost, total_cost
 
 __all__ = [
     "Charge",
@@ -18,6 +18,7 @@ __all__ = [
     "Tokens",
     "Unfitted",
     "afit",
+    "charge_on",
     "charges",
     "cost",
     "count",

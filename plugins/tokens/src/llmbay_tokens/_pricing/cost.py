@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from llmbay import AsyncKernel, Generation, Host, Kernel, LLMError, Result, Spent, Usage
+from llmbay import AsyncKernel, Host, Kernel, LLMError, Result, Route, Spent, Usage
 
 from .._settings import Price
 
@@ -37,8 +37,9 @@ def cost(kernel: Kernel | AsyncKernel | Host, outcome: Outcome) -> float | None:
 
 def charges(kernel: Kernel | AsyncKernel | Host, outcome: Outcome) -> tuple[Charge, ...]:
     """Note each billed attempt for `total_cost`. This does not load the list prices."""
-    generation = (kernel if isinstance(kernel, Host) else kernel.host).generation
-    return tuple(_charge(generation, spent) for spent in _billed_attempts(outcome))
+    routes = (kernel if isinstance(kernel, Host) else kernel.host).generation.routes
+    attempts = _billed_attempts(outcome)
+    return tuple(charge_on(routes.get(each.model.partition("/")[0]), each) for each in attempts)
 
 
 def total_cost(charged: Iterable[Charge]) -> float | None:
@@ -61,9 +62,9 @@ def _billed_attempts(outcome: Outcome) -> Iterable[Spent]:
     return outcome.spent if isinstance(outcome, (Result, LLMError)) else outcome
 
 
-def _charge(generation: Generation, spent: Spent) -> Charge:
-    route_name, _, model_id = spent.model.partition("/")
-    route, now = generation.routes.get(route_name), datetime.now(UTC)
+def charge_on(route: Route | None, spent: Spent) -> Charge:
+    """Note one attempt by the route that it was pinned to, which may not be the live one."""
+    model_id, now = spent.model.partition("/")[2], datetime.now(UTC)
     if route and spent.usage and (price := route.facts(model_id).plugin_key("price")):
         return Charge(spent, now, _cost_at_price(price, spent.usage))
     if spent.usage and spent.usage.reported_cost is not None:
