@@ -1,0 +1,49 @@
+"""The `usage:` section."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import Field, NonNegativeFloat, SecretStr, field_validator
+
+from llmbay import Settings
+from llmbay_database import check_url
+
+
+class Cap(Settings):
+    """US dollars for a day or a month of UTC. In `context=`, it is the cap of the call's tenant."""
+
+    per_day: NonNegativeFloat | None = None
+    per_month: NonNegativeFloat | None = None
+
+    @field_validator("per_day", "per_month", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # `off` would count as 0
+            raise ValueError("expected a number of US dollars; leave the field out for no cap")
+        return value
+
+
+class UsageSettings(Settings):
+    enabled: bool | None = None
+    """Left out, the ledger is on if the section says anything else."""
+    database_url: SecretStr | None = None
+    caps: dict[str, Cap] = Field(default_factory=dict)
+    default_cap: Cap | None = None
+    """The cap of each tenant that `caps` does not list."""
+    lease: float = Field(default=60, ge=0.1, le=3600)
+    """Seconds for which a reservation outlasts its process."""
+
+    @field_validator("database_url")
+    @classmethod
+    def _usable(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None:
+            check_url(url.get_secret_value())
+        return url
+
+    @property
+    def is_needed(self) -> bool:
+        """Caps hold with `enabled: false` too, so their tenants' rows are still written."""
+        if self.enabled is False:
+            return bool(self.model_fields_set & {"caps", "default_cap"})
+        return bool(self.model_fields_set)
