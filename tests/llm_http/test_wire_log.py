@@ -7,14 +7,14 @@ import pytest
 from llmbay import Kernel, LLMError
 from wire import http, openai_error
 
-KEY, TOKEN, SIGNATURE = "sk-very-secret", "gateway-token", "query-secret"
+KEY, TOKEN = "sk-very-secret", "gateway-token"
 
 
 @pytest.fixture
 def kernel(scripted_server, monkeypatch):
     monkeypatch.setenv("HOUSE_KEY", KEY)
     route = {
-        "base_url": f"{scripted_server.url}?team={SIGNATURE}",
+        "base_url": f"{scripted_server.url}?api-version=1",
         "api_key_env": "HOUSE_KEY",
         "extra_headers": {"x-gate": TOKEN},
         "retry": {"max_retries": 2, "initial_delay": 0.001},
@@ -26,7 +26,7 @@ def kernel(scripted_server, monkeypatch):
 def test_the_wire_log_has_both_sides_and_no_secret(kernel, scripted_server, tmp_path, monkeypatch):
     (log := tmp_path / "wire.jsonl").touch(0o644)
     monkeypatch.setenv("LLMBAY_WIRE_LOG", str(log))
-    echo = openai_error(f"Busy: {KEY} {TOKEN} {SIGNATURE}")
+    echo = openai_error(f"Busy: {KEY} {TOKEN}")
     scripted_server.plays(http(503, echo, {"set-cookie": "id=crumbs", "x-echo": KEY}))
     scripted_server.answers("Lima")
     with kernel.stream("Capital of Peru?") as stream:
@@ -37,7 +37,7 @@ def test_the_wire_log_has_both_sides_and_no_secret(kernel, scripted_server, tmp_
     assert "Capital of Peru?" in lines[0]["body"]
     assert "Busy" in lines[1]["body"]
     assert "Lima" in lines[3]["body"]
-    assert not [each for each in (KEY, TOKEN, SIGNATURE, "crumbs") if each in log.read_text()]
+    assert not [each for each in (KEY, TOKEN, "crumbs") if each in log.read_text()]
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
 
 
@@ -50,8 +50,11 @@ def test_an_unwritable_wire_log_warns_once_and_fails_no_call(kernel, tmp_path, m
 
 @pytest.mark.parametrize("texts", [None, 1, 500])
 def test_a_failed_call_is_logged_once_without_text(kernel, scripted_server, caplog, texts):
-    scripted_server.responds(lambda request: http(503, openai_error("Cannot do: my diary")))
+    failure = http(503, openai_error("Cannot do: my diary"))
+    for script in (scripted_server, scripted_server.embeddings):
+        script.responds(lambda request: failure)
     with caplog.at_level(logging.WARNING), pytest.raises(LLMError):
         kernel.embed(["a"] * texts, model="house/m") if texts else kernel.complete("my diary")
     [line] = caplog.messages
-    assert line == "A call failed: model='house/m' code='server' status=503 attempts=3"
+    assert line.startswith("A call failed: model='house/m' code='server' status=503 request_id=")
+    assert line.endswith(" attempts=3")

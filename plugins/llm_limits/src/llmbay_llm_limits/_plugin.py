@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any
-
-from pydantic import model_validator
+from functools import partial
+from typing import Annotated
 
 from llmbay import (
     ANSWER_NEUTRAL,
@@ -20,33 +19,28 @@ from llmbay import (
     Route,
     RouteMoved,
     Section,
-    Settings,
     hookimpl,
 )
 
 from ._gates import Gates
 from ._policy import LimitPolicy
 from ._shared import SharedPace
+from ._tenant_policy import LimitsSettings
+from ._tenants import TenantGates
 
-
-class _NoSettings(Settings):
-    @model_validator(mode="before")
-    @classmethod
-    def _point_to_routes(cls, given: Any) -> Any:
-        if given:
-            raise ValueError("limits belong to a route; move this under one, such as `openai:`")
-        return given
+_BENEATH_ALL_SETTINGS = -100
 
 
 class Limits:
     @hookimpl
     def llmbay_settings(self) -> Section:
-        return Section("limits", _NoSettings, {"limits": Annotated[LimitPolicy, ANSWER_NEUTRAL]})
+        return Section("limits", LimitsSettings, {"limits": Annotated[LimitPolicy, ANSWER_NEUTRAL]})
 
     @hookimpl
     @contextmanager
     def llmbay_lifespan(self, host: Host) -> Iterator[None]:
         self._host = host
+        self._tenants = TenantGates(host)
         self._gates = Gates(host, self._pace_at)
         shared: dict[str, SharedPace] = {}
         self._shared = shared
@@ -55,10 +49,19 @@ class Limits:
             shared.popitem()[1].close()
 
     @hookimpl
-    def llmbay_middleware(self, routes: Mapping[str, Route]) -> list[Middleware]:
-        if not any(route.settings.plugin_key("limits") for route in routes.values()):
-            return []
-        return [Middleware("limits", self._run, phase="limit", operations=["*"])]
+    def llmbay_middleware(
+        self, settings: LimitsSettings, routes: Mapping[str, Route]
+    ) -> Iterator[Middleware]:
+        if settings.model_fields_set:
+            run = partial(self._run_for_tenant, settings)
+            yield Middleware("tenant_limits", run, phase="request", operations=["*"])
+        if any(route.settings.plugin_key("limits") for route in routes.values()):
+            yield Middleware("limits", self._run, phase="limit", operations=["*"])
+
+    def _run_for_tenant(
+        self, settings: LimitsSettings, request: BaseRequest, call_next: Next
+    ) -> AsyncIterator[Event]:
+        return self._tenants.run(settings, request, call_next)
 
     def _run(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
         route = request.route
@@ -68,6 +71,11 @@ class Limits:
 
     def _pace_at(self, url: str) -> SharedPace:
         return self._shared.get(url) or self._shared.setdefault(url, SharedPace(url, self._host))
+
+
+def enable_tenant_limits(host: Host) -> None:
+    """Have `TenantLimits` in `context=` heeded, also while the settings limit no tenant."""
+    host.source("limits defaults", _BENEATH_ALL_SETTINGS).publish({"limits": {"tenants": {}}})
 
 
 async def _limited(gates: Gates, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
@@ -90,7 +98,7 @@ async def _limited(gates: Gates, request: BaseRequest, call_next: Next) -> Async
             gate.pause(request, error, error.retry_after)
         if error.reply:
             gate.settle(ticket, error.reply.usage)
-        elif error.code in ("missing_credential", "unsupported"):  # nothing was sent
+        elif not error.reached_server or error.code in ("missing_credential", "unsupported"):
             gate.amend(ticket, requests=0, tokens=0)
         elif 400 <= (error.status or 0) < 500:  # turned away before the model ran
             gate.amend(ticket, requests=1, tokens=0)

@@ -23,6 +23,7 @@ from llmbay import (
     ToolResult,
     Usage,
 )
+from llmbay_tokens import Charge, total_cost
 
 Attributes = dict[str, Any]
 USAGE = {
@@ -68,9 +69,19 @@ def of_params(params: dict[str, Any]) -> Attributes:
 
 
 def of_request(request: Request | EmbedRequest) -> Attributes:
+    """The tenant is for spans alone, since it has too many values for a metric."""
+    tenant: Attributes = {"llmbay.tenant": request.tenant} if request.tenant else {}
     if isinstance(request, EmbedRequest):
-        return {"llmbay.texts": len(request.texts)}
-    return of_params(request.params.given())
+        return tenant | {"llmbay.texts": len(request.texts)}
+    return tenant | of_params(request.params.given())
+
+
+def of_cost(charges: list[Charge], name: str) -> Attributes:
+    """An unknown cost is left out."""
+    if (dollars := total_cost(charges)) is None:
+        return {}
+    is_estimate = any(each.spent.usage and each.spent.usage.estimated for each in charges)
+    return {name: dollars} | ({"llmbay.cost_estimated": True} if is_estimate else {})
 
 
 def of_reply(reply: Result) -> Attributes:

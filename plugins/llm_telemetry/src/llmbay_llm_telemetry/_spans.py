@@ -7,16 +7,18 @@ those up count nothing twice.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from opentelemetry import context, metrics, trace
 
-from llmbay import EmbedRequest, Event, Host, Next, Record, Reply, Request, Usage
+from llmbay import EmbedRequest, Event, Host, Next, Record, Reply, Request, Route, Usage
+from llmbay_tokens import charge_on
 
 from ._attributes import (
     Attributes,
     input_content,
+    of_cost,
     of_model,
     of_params,
     of_request,
@@ -39,6 +41,8 @@ class _Call:
     """Where the latest attempt went."""
     attempts: int = 0
     usage: Usage | None = None
+    routes: dict[str, Route] = field(default_factory=dict)
+    """For each model, the route that its latest attempt was pinned to."""
 
 
 class Spans:
@@ -65,7 +69,7 @@ class Spans:
         call = _Call(operation, Watch(span, content), target)
         current = context.set_value(_CALL, call, trace.set_span_in_context(span))
         return call.watch.follow(
-            partial(call_next, request), current, partial(self._end_call, host, call)
+            partial(call_next, request), current, partial(self._end_call, host, call, call_next)
         )
 
     def attempt(
@@ -75,6 +79,7 @@ class Spans:
         if not isinstance(call, _Call):  # telemetry was switched on during the call
             return call_next(request)
         call.attempts += 1
+        call.routes[request.model] = request.route
         call.target = target = of_model(request.model, host.generation)
         attributes = target | of_request(request) | {"llmbay.attempt": call.attempts}
         span = self._tracer.start_span(f"attempt {request.model_id}", attributes=attributes)
@@ -82,7 +87,7 @@ class Spans:
         return watch.follow(
             partial(call_next, request),
             trace.set_span_in_context(span),
-            partial(self._end_attempt, call, watch, target),
+            partial(self._end_attempt, call, watch, target, request.route, call_next),
         )
 
     def note(self, record: Record) -> None:
@@ -98,17 +103,25 @@ class Spans:
             attributes["message"] = record.message
         call.watch.span.add_event(f"llmbay.{record.kind}", attributes)
 
-    def _end_attempt(self, call: _Call, watch: Watch, target: Attributes) -> None:
+    def _end_attempt(
+        self, call: _Call, watch: Watch, target: Attributes, route: Route, call_next: Next
+    ) -> None:
+        if watch.span.is_recording():
+            charges = [charge_on(route, spent) for spent in call_next.spent]
+            watch.span.set_attributes(of_cost(charges, "llmbay.usage.cost"))
         if watch.reply and (usage := watch.reply.usage):
             watch.span.set_attributes(of_usage(usage, "llmbay.usage."))
             call.usage = call.usage + usage if call.usage else usage
             self._metrics.add_attempt(usage, _labels(call, target, watch))
 
-    def _end_call(self, host: Host, call: _Call) -> None:
+    def _end_call(self, host: Host, call: _Call, call_next: Next) -> None:
         watch, span, reply = call.watch, call.watch.span, call.watch.reply
         cached = reply is not None and reply.cached
         target = of_model(reply.model, host.generation) if reply and cached else call.target
         span.set_attributes(target | {"llmbay.attempts": call.attempts, "llmbay.cached": cached})
+        if span.is_recording():
+            charges = [charge_on(call.routes.get(each.model), each) for each in call_next.spent]
+            span.set_attributes(of_cost(charges, "llmbay.cost"))
         span.update_name(f"{call.operation} {target['gen_ai.request.model']}")
         if isinstance(reply, Reply):
             span.set_attributes(of_params(reply.params))

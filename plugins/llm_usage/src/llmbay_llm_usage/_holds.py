@@ -17,7 +17,7 @@ from llmbay import LLMError
 from llmbay_database import Conflict, Connection
 
 from ._settings import Cap
-from ._tables import Attempt, add, day_of, insert, storable
+from ._tables import Attempt, add, day_of, insert
 
 _WAIT_FOR_OTHERS = 1.0  # seconds
 _ROUNDING = 1e-12  # dollars; a sum of floats must not refuse a call that fits exactly
@@ -42,7 +42,7 @@ def reserve(connection: Connection, holds: Sequence[Hold], lease: float) -> list
     """For each, None if it was granted, or else why not."""
     by_tenant: dict[str, list[Hold]] = {}
     for hold in holds:
-        by_tenant.setdefault(storable(hold.attempt.tenant), []).append(hold)
+        by_tenant.setdefault(hold.attempt.labels()[1], []).append(hold)
 
     def decide() -> list[LLMError | None]:
         now, granted = time.time(), []
@@ -78,9 +78,13 @@ def write_off_expired(connection: Connection) -> None:
         "WHERE expires < ? ORDER BY id LIMIT 1000",
         [time.time()],
     )
-    if expired:
+    lost = [
+        Attempt(f"{hold}-lost", began, tenant, route, endpoint, model, hold=hold)
+        for hold, began, tenant, route, endpoint, model in expired
+    ]
+    if lost:
         with suppress(Conflict):  # another process was quicker
-            add(connection, [Attempt(f"{id}-lost", *rest, hold=id) for id, *rest in expired])
+            add(connection, lost)
 
 
 def refused(message: str, retry_after: float | None = None) -> LLMError:

@@ -59,6 +59,7 @@ _ADD_TO_DAY = f"ON CONFLICT ({_DAY_KEY}) DO UPDATE SET " + ", ".join(
 _ROWS_IN_A_STATEMENT = 50  # within the 999 parameters of an old SQLite
 # One value that the database refuses would keep every row behind it from being written.
 _LONGEST_LABEL = 400  # bytes
+LONGEST_TENANT = 800  # bytes, which holds any name that a call accepts
 _MOST_OF_ANYTHING = 10**12
 LOST = "lost"
 
@@ -82,8 +83,8 @@ class Attempt(msgspec.Struct):
     """How many attempts the row stands for, which is more than one only if they are lost."""
 
     def labels(self) -> tuple[str, ...]:
-        named = self.tenant, self.route, self.endpoint, self.model, self.outcome
-        return day_of(self.time), *map(storable, named)
+        named = self.route, self.endpoint, self.model, self.outcome
+        return day_of(self.time), storable(self.tenant, LONGEST_TENANT), *map(storable, named)
 
     def amounts(self) -> tuple[float, ...]:
         """In the order of `AMOUNTS`. What the server counted is kept apart from estimates."""
@@ -98,10 +99,7 @@ class Attempt(msgspec.Struct):
     def _dollars(self) -> float | None:
         if self.charge is None:
             return None if self.outcome == LOST else 0
-        try:
-            return total_cost([self.charge])
-        except (ValueError, ArithmeticError):  # the server's counts contradict each other
-            return None
+        return total_cost([self.charge])
 
 
 def add(connection: Connection, attempts: Sequence[Attempt]) -> None:
@@ -142,9 +140,9 @@ def day_of(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(moment))
 
 
-def storable(label: str) -> str:
+def storable(label: str, longest: int = _LONGEST_LABEL) -> str:
     encoded = label.replace("\0", "").encode(errors="replace")
-    return encoded[:_LONGEST_LABEL].decode(errors="ignore")
+    return encoded[:longest].decode(errors="ignore")
 
 
 def _in_range(amount: float) -> float:

@@ -10,7 +10,7 @@ import msgspec
 
 from llmbay_database import Connection
 
-from ._tables import AMOUNTS, LABELS, day_of, storable
+from ._tables import AMOUNTS, LABELS, LONGEST_TENANT, day_of, storable
 
 GROUPS = (*LABELS, "month")
 """What a report can be grouped by."""
@@ -53,7 +53,7 @@ def add_up(
         ("llmbay_usage", "time", start, whole_start),
         ("llmbay_usage", "time", whole_end, end),
     ]
-    of_tenant = [] if tenant is None else [storable(tenant)]
+    of_tenant = [] if tenant is None else [storable(tenant, LONGEST_TENANT)]
     source = " UNION ALL ".join(
         f"SELECT {', '.join([*LABELS, *AMOUNTS])} FROM {table} WHERE {column} >= ? AND {column} < ?"
         + " AND tenant = ?" * len(of_tenant)

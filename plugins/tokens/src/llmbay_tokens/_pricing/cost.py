@@ -104,7 +104,8 @@ def _cost_at_list_price(charge: Charge) -> float | None:
     )
     tier = usage.service_tier
     for name in filter(None, [spent.model.partition("/")[2], spent.served_model]):
-        with contextlib.suppress(LookupError):
+        # The library also raises for counts that contradict each other or are out of all range.
+        with contextlib.suppress(LookupError, ValueError, ArithmeticError):
             found = genai_prices.calc_price(
                 used,
                 name,

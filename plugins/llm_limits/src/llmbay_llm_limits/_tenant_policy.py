@@ -1,0 +1,61 @@
+"""The `limits:` section, which holds the limits of tenants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from llmbay import BaseRequest, LLMError, Settings, field_key
+
+from ._policy import LimitPolicy
+
+
+class TenantLimits(Settings):
+    """What is left out is not limited. In `context=`, these are the limits of the call's tenant."""
+
+    concurrency: PositiveInt | None = None
+    requests_per_minute: PositiveFloat | None = None
+    tokens_per_minute: PositiveFloat | None = None
+    max_wait: NonNegativeFloat | None = None
+    """Seconds that a call may wait for its turn before it is refused."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: Any) -> Any:
+        if isinstance(value, bool):  # `on` would count as 1
+            raise ValueError("expected a number; leave the field out for no limit")
+        return value
+
+
+class LimitsSettings(Settings):
+    tenants: dict[str, TenantLimits] = Field(default_factory=dict)
+    default_tenant: TenantLimits | None = None
+    """The limits of each tenant that `tenants` does not list."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _point_to_routes(cls, given: Any) -> Any:
+        of_a_route = set(map(field_key, LimitPolicy.model_fields))
+        if isinstance(given, Mapping) and of_a_route & set(map(field_key, given)):
+            raise ValueError(
+                "limits belong to a route or a tenant; move this under one, such as `openai:`, "
+                "or under `default_tenant:` here"
+            )
+        return given
+
+    def limits_of(self, request: BaseRequest) -> TenantLimits | None:
+        given: TenantLimits | None = request.context.get(TenantLimits)
+        if request.tenant is not None:
+            return given or self.tenants.get(request.tenant, self.default_tenant)
+        if given:
+            raise LLMError("TenantLimits need a tenant. Pass tenant= too.", code="invalid_request")
+        return None
