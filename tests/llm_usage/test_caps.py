@@ -179,3 +179,9 @@ def test_an_outage_refuses_the_capped_and_loses_no_row(scripted_model, postgres,
         assert totals(kernel)[0].attempts == 2
         postgres.restart()
         kernel.complete("Hi", tenant="acme")
+
+
+def test_caps_can_be_switched_on_while_a_kernel_runs(scripted_model):
+    with Kernel(settings(), [scripted_model]) as kernel:
+        enable_ledger(kernel.host)
+        refusal(kernel, context=[Cap(per_day=0)])

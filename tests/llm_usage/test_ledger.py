@@ -36,7 +36,7 @@ def test_a_mixed_run_adds_up_to_what_the_servers_counted(scripted_server, databa
             "openai": {"routes": routes},
             "retry": {"max_retries": 1, "initial_delay": 0.001},
             "router": {"tasks": {"any": {"models": ["one/m", "two/m"]}}},
-            "usage": {"database_url": database_url},
+            "usage": {"enabled": True, "database_url": database_url},
         }
         with Kernel(settings) as kernel:
             first.fails(500).answers("retried", usage=Usage(100, 10))

@@ -52,7 +52,7 @@ class Limits:
     def llmbay_middleware(
         self, settings: LimitsSettings, routes: Mapping[str, Route]
     ) -> Iterator[Middleware]:
-        if settings.model_fields_set:
+        if settings.tenants is not None or settings.default_tenant:
             run = partial(self._run_for_tenant, settings)
             yield Middleware("tenant_limits", run, phase="request", operations=["*"])
         if any(route.settings.plugin_key("limits") for route in routes.values()):

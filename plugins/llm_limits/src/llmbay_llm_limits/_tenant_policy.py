@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic import (
-    Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
@@ -37,7 +36,8 @@ class TenantLimits(Settings):
 
 
 class LimitsSettings(Settings):
-    tenants: dict[str, TenantLimits] = Field(default_factory=dict)
+    tenants: dict[str, TenantLimits] | None = None
+    """Even an empty one switches tenants' limits on, for those that calls bring."""
     default_tenant: TenantLimits | None = None
     """The limits of each tenant that `tenants` does not list."""
 
@@ -55,7 +55,7 @@ class LimitsSettings(Settings):
     def limits_of(self, request: BaseRequest) -> TenantLimits | None:
         given: TenantLimits | None = request.context.get(TenantLimits)
         if request.tenant is not None:
-            return given or self.tenants.get(request.tenant, self.default_tenant)
+            return given or (self.tenants or {}).get(request.tenant, self.default_tenant)
         if given:
             raise LLMError("TenantLimits need a tenant. Pass tenant= too.", code="invalid_request")
         return None

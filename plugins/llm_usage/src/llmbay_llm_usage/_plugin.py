@@ -115,7 +115,7 @@ def totals(
 def _cap_of(request: BaseRequest, settings: UsageSettings) -> Cap | None:
     cap: Cap | None = request.context.get(Cap)
     if cap is None and request.tenant is not None:
-        cap = settings.caps.get(request.tenant, settings.default_cap)
+        cap = (settings.caps or {}).get(request.tenant, settings.default_cap)
     if cap is None or (cap.per_day is None and cap.per_month is None):
         return None
     if request.tenant is None:

@@ -26,9 +26,10 @@ class Cap(Settings):
 
 class UsageSettings(Settings):
     enabled: bool | None = None
-    """Left out, the ledger is on if the section says anything else."""
+    """Left out, the ledger is on if the section names a database or a cap."""
     database_url: SecretStr | None = None
-    caps: dict[str, Cap] = Field(default_factory=dict)
+    caps: dict[str, Cap] | None = None
+    """Even an empty one switches caps on, for those that calls bring."""
     default_cap: Cap | None = None
     """The cap of each tenant that `caps` does not list."""
     lease: float = Field(default=60, ge=0.1, le=3600)
@@ -44,6 +45,6 @@ class UsageSettings(Settings):
     @property
     def is_needed(self) -> bool:
         """Caps hold with `enabled: false` too, so their tenants' rows are still written."""
-        if self.enabled is False:
-            return bool(self.model_fields_set & {"caps", "default_cap"})
-        return bool(self.model_fields_set)
+        if self.caps is not None or self.default_cap:
+            return True
+        return self.database_url is not None if self.enabled is None else self.enabled
