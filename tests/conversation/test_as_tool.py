@@ -66,3 +66,9 @@ def test_its_failure_is_an_error_result(model, results, opened):
     model.answers(calls=[ASK]).fails("auth").answers("Done.")
     assert opened().run("Go").text == "Done."
     assert results() == [("The tool failed with LLMError.", True)]
+
+
+def test_a_value_named_prompt_does_not_hide_its_task(model, results, opened):
+    model.answers(calls=[ASK]).answers("Nothing is due.").answers("Done.")
+    opened().run("Go", values={"prompt": "for some other tool"})
+    assert results() == [("Nothing is due.", False)]

@@ -141,3 +141,18 @@ def test_a_server_side_tool_passes_through(kernel, model):
     Conversation(kernel, tools=[search, orders]).run("Go", values={"user": "ada"})
     offered, _ = model.requests[0].tools
     assert offered.definition == search
+
+
+@pytest.mark.parametrize("function", [lambda kind, user: [kind, user], lambda **all: [*all.values()]])
+def test_values_leave_the_rest_of_a_written_schema_in_force(kernel, model, results, function):
+    properties = {"kind": {"enum": ["open", "sent"]}, "user": {"type": "string"}}
+    tool = Tool("orders", "", {"properties": properties, "required": ["kind", "user"]})
+    tool.function = function
+    arguments = [{"kind": "open"}, {"kind": "sent", "user": "eve"}, {"kind": "all"}]
+    model.answers(calls=[("orders", each) for each in arguments]).answers("Done.")
+    Conversation(kernel, tools=[tool]).run("Go", values={"user": "ada"})
+
+    shown = model.requests[0].tools[0].parameters
+    assert shown == {"properties": {"kind": properties["kind"]}, "required": ["kind"]}
+    assert results()[:2] == [('["open","ada"]', False), ('["sent","ada"]', False)]
+    assert results()[2][1] is True

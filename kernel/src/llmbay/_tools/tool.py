@@ -170,6 +170,28 @@ class Tool:
         vars(tool).update(vars(self), function=function)
         return tool
 
+    def hiding(self, names: Iterable[str]) -> Tool:
+        """A copy whose schema lacks these parameters, which the caller is then to supply."""
+        hidden, parameters = set(names), dict(self.parameters)
+        shown = {k: v for k, v in parameters.get("properties", {}).items() if k not in hidden}
+        if self._typed and self.function:
+            hide = inspect.signature(self.function).parameters.keys() - shown.keys()
+            tool = Tool.from_function(
+                self.function,
+                name=self.name,
+                description=self.description,
+                strict=self.strict,
+                hide=hide,
+            )
+        else:
+            parameters["properties"] = shown
+            if "required" in parameters:
+                parameters["required"] = [k for k in parameters["required"] if k not in hidden]
+            tool = Tool(self.name, self.description, parameters, strict=self.strict)
+        tool.function, tool.extras = self.function, self.extras
+        tool._mark(self.concurrent, self.needs_approval, self.timeout)
+        return tool
+
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self)[name] = value
         if name in ("name", "description", "parameters", "strict", "extras"):

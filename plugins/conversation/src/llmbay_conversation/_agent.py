@@ -15,7 +15,7 @@ from ._journal import Decide, Journal
 from ._loop import Loop, System
 from ._own_route import OwnRoute
 from ._spending import Cap
-from ._toolbox import Toolbox
+from ._toolbox import Delegate, Toolbox
 from ._turn import AsyncTurn
 
 
@@ -93,4 +93,8 @@ class Agent:
 def _runnables(tools: Iterable[Tool], hidden: frozenset[str]) -> dict[str, Runnable]:
     """A vendor's own kind of tool needs no function, because its server runs it."""
     ours = [tool for tool in tools if tool.function or type(tool) is Tool]
-    return {tool.name: Runnable(tool, hidden) for tool in ours}
+    # A conversation's only parameter is its task. It passes the values on to its own tools.
+    return {
+        tool.name: Runnable(tool, () if isinstance(tool.function, Delegate) else hidden)
+        for tool in ours
+    }

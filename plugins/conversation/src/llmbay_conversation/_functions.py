@@ -39,10 +39,11 @@ class Runnable:
         self.is_async = inspect.iscoroutinefunction(function)
         self.is_idempotent: bool = getattr(function, "llmbay_idempotent", False)
         parameters = _named(inspect.signature(function))
-        self._supplied = parameters.keys() & {_KEY, *supplied}
         described = tool.parameters.get("properties", parameters).keys()
+        # Only its schema names the parameters of a function that takes `**arguments`.
+        self._supplied = (parameters.keys() & {_KEY, *supplied}) | (described & {*supplied})
         shown = described - self._supplied
-        self.tool = tool if shown == described else _showing(tool, shown)
+        self.tool = tool if shown == described else tool.hiding(self._supplied)
         if hasattr(function, "__wrapped__"):  # its decorator may supply what is hidden
             parameters = _named(inspect.signature(function, follow_wrapped=False))
         self._lacking = [
@@ -69,19 +70,3 @@ def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
         for name, parameter in signature.parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
-
-
-def _showing(tool: Tool, shown: set[str]) -> Tool:
-    assert tool.function
-    narrowed = Tool.from_function(
-        tool.function,
-        name=tool.name,
-        description=tool.description,
-        strict=tool.strict,
-        hide=inspect.signature(tool.function).parameters.keys() - shown,
-        concurrent=tool.concurrent,
-        needs_approval=tool.needs_approval,
-        timeout=tool.timeout,
-    )
-    narrowed.extras = tool.extras
-    return narrowed
