@@ -117,3 +117,26 @@ def test_marks_survive_pickling():
     tool = Tool("look", concurrent=True, needs_approval=True, timeout=3)
     copy = pickle.loads(pickle.dumps(tool))
     assert (copy.concurrent, copy.needs_approval, copy.timeout) == (True, True, 3)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_approved_call_does_not_run_without_its_values(kernel, model, deleted, nested):
+    def clear(folder: str = "everything"):
+        return delete(folder)
+
+    tool = Tool.from_function(clear, needs_approval=True)
+    if nested:
+        tool = Conversation(kernel, tools=[tool]).as_tool("clerk", "Clears.")
+        model.answers(calls=[("clerk", {"prompt": "Clear it"})])
+    model.answers(calls=[("clear",)]).answers("Done.").answers("Done.")
+    with pytest.raises(ApprovalNeeded):
+        Conversation(kernel, "job", tools=[tool]).run("Go", values={"folder": "hush"})
+    chat = Conversation(kernel, "job", tools=[tool])
+    chat.approve(*chat.waiting)
+
+    with pytest.raises(LLMError, match=r"run\(values=\{'folder'"):
+        chat.run()
+    assert deleted() == []
+    assert "hush" not in str(chat.journal())
+    chat.run(values={"folder": "hush"})
+    assert deleted() == ["hush"]

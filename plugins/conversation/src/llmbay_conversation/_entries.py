@@ -74,10 +74,12 @@ class RetrySpent(_Entry, frozen=True, tag="retry"):
     retry: Retried
 
 
-class Replied(_Entry, frozen=True, tag="reply"):
+class Replied(_Entry, frozen=True, tag="reply", omit_defaults=True):
     step: int
     reply: Reply
     charges: tuple[Charge, ...]
+    value_names: tuple[str, ...] = ()
+    """The names of the `values` that its calls were made with."""
 
 
 class Failed(_Entry, frozen=True, tag="failure"):

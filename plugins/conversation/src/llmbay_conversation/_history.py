@@ -43,6 +43,7 @@ class OpenCalls:
 
     step: int
     calls: list[ToolCall]
+    value_names: tuple[str, ...]
     started: dict[int, str] = field(default_factory=dict)
     """The idempotency key of each call that began to run."""
     results: dict[int, ToolResult] = field(default_factory=dict)
@@ -182,7 +183,7 @@ class History:
         self._accepted, self.refused_media_from = len(self.sent), None
         self._cut, self.retries, self.replied, self.too_big = None, {}, True, False
         if calls := entry.reply.tool_calls:
-            self.open_calls = OpenCalls(entry.step, calls)
+            self.open_calls = OpenCalls(entry.step, calls, entry.value_names)
         else:
             self.answer = entry.reply
 

@@ -92,7 +92,9 @@ class Step:
                         continue
                     yield event
             _refuse_unfinished(reply := stream.reply)
-            replied = Replied(self._number, reply.replace(output=None), self._charge(reply.spent))
+            names = tuple(self._toolbox.values) if reply.tool_calls else ()
+            charged = self._charge(reply.spent)
+            replied = Replied(self._number, reply.replace(output=None), charged, names)
         except BaseException as error:
             await self._journal.append(self._failure(error, stream))
             raise

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from llmbay import Event, ToolCall
+from llmbay import Event, LLMError, ToolCall
 
 from ._approval import ApprovalNeeded, Approve, approval_needed, called, decided
 from ._attempt import Attempt
@@ -64,7 +64,10 @@ class Toolbox:
         """Give every call a result. No tool runs until every approval has been answered."""
         positions = calls.unanswered()
         await self._get_approvals(calls)
-        if refusals := [not_run(calls, p, why) for p in positions if (why := self._bar(calls, p))]:
+        reasons = {position: self._why_not_run(calls, position) for position in positions}
+        if not all(reasons.values()):
+            self._refuse_if_values_lack(calls)
+        if refusals := [not_run(calls, p, reason) for p, reason in reasons.items() if reason]:
             await self.journal.append(*refusals)
         slots = asyncio.Semaphore(_MOST_AT_ONCE)
         for group in self._groups(calls, positions):
@@ -91,7 +94,7 @@ class Toolbox:
         if marks := [
             mark
             for mark in self.marks_for(calls.step, calls.calls)
-            if mark.position not in calls.held and not self._bar(calls, mark.position)
+            if mark.position not in calls.held and not self._why_not_run(calls, mark.position)
         ]:
             await self.journal.append(*marks)
         waiting = [p for p in calls.unanswered() if calls.waits(p)]
@@ -102,14 +105,24 @@ class Toolbox:
         answers = []
         try:
             for position in waiting:
-                if not self._bar(calls, position):
+                if not self._why_not_run(calls, position):
                     verdict = await called(self.approve, calls.calls[position])
                     answers.append(decided(calls, position, verdict))
         finally:
             if answers:
                 await self.journal.append(*answers)
 
-    def _bar(self, calls: OpenCalls, position: int) -> str | None:
+    def _refuse_if_values_lack(self, calls: OpenCalls) -> None:
+        """Without its value, a hidden parameter would take its default, such as another user."""
+        for name in calls.value_names:
+            if name not in self.values:
+                raise LLMError(
+                    f"The open calls were made with a value for {name!r}, which no journal keeps. "
+                    f"To carry on, call run(values={{{name!r}: ...}}).",
+                    code="invalid_request",
+                )
+
+    def _why_not_run(self, calls: OpenCalls, position: int) -> str | None:
         """Why the call is not to run, in words for the model."""
         call = calls.calls[position]
         if position in calls.results:
