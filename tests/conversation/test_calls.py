@@ -156,3 +156,27 @@ def test_values_leave_the_rest_of_a_written_schema_in_force(kernel, model, resul
     assert shown == {"properties": {"kind": properties["kind"]}, "required": ["kind"]}
     assert results()[:2] == [('["open","ada"]', False), ('["sent","ada"]', False)]
     assert results()[2][1] is True
+
+
+class GaveUp(ToolError, TimeoutError):
+    pass
+
+
+@pytest.mark.parametrize("limit", [0.01, None])
+def test_no_later_call_of_the_step_overtakes_one_that_ran_out_of_time(kernel, model, results, limit):
+    release, ran = threading.Event(), []
+
+    def slow():
+        if limit is None:
+            raise GaveUp("The server is still thinking.")
+        release.wait()
+
+    def edit(n: int):
+        ran.append(n)
+
+    model.answers(calls=[("edit", {"n": 1}), ("slow",), ("edit", {"n": 2}), ("edit", {"n": 3})])
+    model.answers(calls=[("edit", {"n": 4})]).answers("Done.")
+    events = finished(Conversation(kernel, tools=[Tool.from_function(slow, timeout=limit), edit]))
+    release.set()
+    assert (ran, len(events)) == ([1, 4], 5)
+    assert all("not run, because an earlier one" in text for text, _ in results()[2:4])

@@ -48,6 +48,8 @@ class Attempt:
         self._runnable, self._values, self._take_turn = runnable, values, take_turn
         self._key = calls.started.get(position) or os.urandom(16).hex()
         self._error: BaseException | None = None
+        self.ran_out_of_time = False
+        """Nobody waits for the tool any more, and it may still be at work."""
 
     async def run(self, slots: asyncio.Semaphore) -> BaseException | None:
         """Journal the start and the result, and return what the tool raised."""
@@ -70,7 +72,7 @@ class Attempt:
             if not limit.expired():
                 raise
         text = f"The tool gave no result within its time limit of {seconds:g} s."
-        self._error = TimeoutError(text)
+        self._error, self.ran_out_of_time = TimeoutError(text), True
         _log.warning("%s: %s", self._call.name, text)
         advice = "It may have taken effect, or may yet, so check before you repeat it."
         return ended(self._calls, self._position, (Text(f"{text} {advice}"),), is_error=True)
@@ -117,6 +119,8 @@ class Attempt:
             except ToolError as error:
                 value = error
         self._error = value
+        if isinstance(value, ToolError) and isinstance(value, TimeoutError):
+            self.ran_out_of_time = True  # by a limit of the tool's own, as an MCP server has
         foreseen = isinstance(value, ToolError) and not value.__cause__
         level = logging.INFO if foreseen else logging.WARNING
         _log.log(level, "The tool %s failed.", self._call.name, exc_info=value)

@@ -22,6 +22,9 @@ from ._results import UNKNOWN, not_run
 from ._spending import Cap
 
 _MOST_AT_ONCE = 32
+_OUT_OF_ORDER = (
+    "This call was not run, because an earlier one ran out of time and may still be at work."
+)
 
 
 @dataclass
@@ -88,6 +91,9 @@ class Toolbox:
                 raise
             finally:
                 await _cancel(running.values())
+            if any(each.ran_out_of_time for each in attempts.values()):
+                later = [not_run(calls, p, _OUT_OF_ORDER) for p in calls.unanswered()]
+                await self.journal.append(*later)
 
     async def _get_approvals(self, calls: OpenCalls) -> None:
         # The conversation that took the reply may have asked for less approval than this one.

@@ -21,7 +21,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from llmbay import ErrorCode, LLMError, ToolError
 
-from ._errors import SessionLost
+from ._errors import SessionLost, TimedOut
 from ._results import Content, content_of, text_of
 from ._settings import ServerSettings
 from ._transport import Transport
@@ -132,7 +132,7 @@ class Connection:
     def _failed(self, error: Exception, seconds: float) -> ToolError:
         if isinstance(error, TimeoutError):
             self.may_be_stuck = True
-            return ToolError(f"{self._server} gave no result within {seconds:g} s. {_UNKNOWN}")
+            return TimedOut(f"{self._server} gave no result within {seconds:g} s. {_UNKNOWN}")
         if isinstance(error, SessionNotFoundError):
             self.retire()
             return SessionLost(f"{self._server} lost the session. The call was not run.")
