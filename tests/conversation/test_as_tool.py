@@ -65,7 +65,9 @@ def test_the_callers_cap_stops_it_and_a_higher_one_carries_it_on(model, opened):
 def test_its_failure_is_an_error_result(model, results, opened):
     model.answers(calls=[ASK]).fails("auth").answers("Done.")
     assert opened().run("Go").text == "Done."
-    assert results() == [("The tool failed with LLMError.", True)]
+    [(text, is_error)] = results()
+    assert is_error
+    assert text.startswith("The task stopped before its end (auth). A part of it may have been")
 
 
 def test_a_value_named_prompt_does_not_hide_its_task(model, results, opened):

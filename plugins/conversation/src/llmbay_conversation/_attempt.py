@@ -96,7 +96,12 @@ class Attempt:
         except (ApprovalNeeded, JournalError, SpendingCapReached):
             raise
         except LLMError as error:
-            return error
+            failure = ToolError(
+                f"The task stopped before its end ({error.code}). A part of it may have been "
+                "done, so check before you repeat it."
+            )
+            failure.__cause__ = error
+            return failure
 
     def _invoke(self) -> object:
         runnable = self._runnable
