@@ -120,6 +120,8 @@ def test_a_hidden_parameter_without_a_value_is_refused_before_anything_is_sent(k
     chat = Conversation(kernel, tools=[Tool.from_function(orders, hide=["user"])])
     with pytest.raises(LLMError, match=r"values=\{'user'"):
         chat.run("Go")
+    with pytest.raises(LLMError, match="names of parameters"):
+        chat.run("Go", values={"user": "ada", 1: "one"})
     assert (chat.journal(), model.requests) == ([], [])
 
 
@@ -143,7 +145,9 @@ def test_a_server_side_tool_passes_through(kernel, model):
     assert offered.definition == search
 
 
-@pytest.mark.parametrize("function", [lambda kind, user: [kind, user], lambda **all: [*all.values()]])
+@pytest.mark.parametrize(
+    "function", [lambda kind, user: [kind, user], lambda **all: [*all.values()]]
+)
 def test_values_leave_the_rest_of_a_written_schema_in_force(kernel, model, results, function):
     properties = {"kind": {"enum": ["open", "sent"]}, "user": {"type": "string"}}
     tool = Tool("orders", "", {"properties": properties, "required": ["kind", "user"]})
@@ -163,7 +167,9 @@ class GaveUp(ToolError, TimeoutError):
 
 
 @pytest.mark.parametrize("limit", [0.01, None])
-def test_no_later_call_of_the_step_overtakes_one_that_ran_out_of_time(kernel, model, results, limit):
+def test_no_later_call_of_the_step_overtakes_one_that_ran_out_of_time(
+    kernel, model, results, limit
+):
     release, ran = threading.Event(), []
 
     def slow():

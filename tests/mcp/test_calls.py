@@ -99,3 +99,13 @@ async def test_cancelling_a_call_stops_it_on_the_server_which_goes_on(main, tmp_
 
 def test_a_flood_on_stderr_blocks_nothing(main):
     assert main.flood() == "Done."
+
+
+def test_a_conversations_value_fills_a_parameter_and_the_model_cannot_choose_it(main):
+    model = ScriptedModel().answers(calls=[("add", {"a": 1, "b": 500})]).answers("Done.")
+    handle = main.kernel.add_plugin(model)
+    chat = Conversation(main.kernel, model="scripted/m", tools=tools(main.kernel, "main"))
+    chat.run("Go.", values={"b": 10})
+    handle.dispose()
+    [shown] = [tool for tool in model.requests[0].tools if tool.name == "add"]
+    assert (list(shown.parameters["properties"]), chat.messages[2].text) == (["a"], "11")

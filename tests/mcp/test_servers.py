@@ -126,7 +126,7 @@ def test_a_slow_call_keeps_its_server_and_a_frozen_server_is_replaced(tmp_path):
     with kernel_with(main=stdio(timeout=1)) as kernel:
         main = Tools(kernel)
         first = main.pid()
-        with pytest.raises(ToolError, match="no result within 1 s"):
+        with pytest.raises(TimeoutError, match="no result within 1 s"):
             main.hold(folder=str(tmp_path))
         assert main.pid() == first
         with pytest.raises(ToolError, match="no result within 1 s"):

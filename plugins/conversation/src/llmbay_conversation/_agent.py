@@ -65,6 +65,8 @@ class Agent:
         options["context"] = [*self.options.get("context", ()), *given.get("context", ())]
         inherited = caller.values if caller else {}
         values = {**inherited, **self.values, **(options.pop("values", None) or {})}
+        if not all(isinstance(name, str) for name in values):
+            raise LLMError("The keys of values= are names of parameters.", "invalid_request")
         added: Iterable[ToolLike] = options.get("tools") or ()
         tools = to_tools(added, self.kernel.host)
         hidden = frozenset(values)
