@@ -21,7 +21,6 @@ from ._core.errors import ErrorCode, LLMError, PluginError, RouteMoved, Settings
 from ._core.generation import Generation
 from ._core.hooks import hookimpl
 from ._core.host import Host, default_home
-from ._core.live import SettingsSource
 from ._core.middleware import Middleware, Next
 from ._core.operations import Assembler, BaseRequest, Operation
 from ._core.params import Params, deep_merge
@@ -29,6 +28,7 @@ from ._core.relay import Relay
 from ._core.results import Delta, Done, Event, FailedAttempt, Record, Restart, Result, Spent, Usage
 from ._core.routes import ModelFacts, Route, RouteSettings, origin_of
 from ._core.settings import ANSWER_NEUTRAL, FieldError, Section, Settings, field_key
+from ._core.sources import SettingsSource
 from ._core.status import Status
 from ._core.tries import Tries
 from ._embed.request import EmbedOptions, EmbedRequest

@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 from .credentials import Credential
 from .errors import LLMError, RouteMoved
 from .generation import Generation
-from .live import Reader, SettingsSource
+from .live import Reader
 from .loops import C
 from .operations import BaseRequest
 from .results import Record
 from .routes import Route, RouteSettings
 from .runtime import Runtime
+from .sources import SettingsSource
 
 T = TypeVar("T")
 _UNANNOUNCED_CHANGE_CHECK = 1.0  # seconds; the environment changes without notice

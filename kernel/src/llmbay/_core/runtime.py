@@ -12,9 +12,10 @@ from .errors import PluginError, SettingsError
 from .forks import reset_after_fork
 from .generation import Generation
 from .keys import Keys
-from .live import Live, Reader, SettingsSource
+from .live import Live, Reader
 from .loops import PerLoop, Signal
 from .plugins import Plugin, fail_closed, plugin_failure
+from .sources import SettingsSource
 from .status import Status
 
 Load = Callable[[], tuple[list[Plugin], dict[str, str]]]

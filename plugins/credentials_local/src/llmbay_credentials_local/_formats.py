@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from llmbay import Credential, LLMError, Secret, SettingsError, origin_of
+from llmbay import Credential, LLMError, RouteSettings, Secret, SettingsError, origin_of
 from llmbay_files import FileError, parse_yaml
 
 Stored = Secret | Mapping[str, Secret]
@@ -29,9 +29,10 @@ class _BesideUrl(dict[str, Secret]):
 
 def is_name(text: str) -> bool:
     """Whether `api_key_env` would take it. Anything else may be a key in the wrong place."""
-    return bool(re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII)) and not re.search(
-        r"[^\W_]{24}", text
-    )
+    try:
+        return bool(RouteSettings(api_key_env=text).api_key_env)
+    except ValueError:
+        return False
 
 
 def _to_origin(url: str) -> str | None:
