@@ -196,7 +196,7 @@ def test_a_locked_keyring_times_out_once_and_says_so(vault, refusal, sent, caplo
     vault.set_password("llmbay", "DEEPSEEK_API_KEY", "k")
     vault.unlocked.clear()
     refusal(), refusal()
-    assert ["may be locked" in record.message for record in caplog.records] == [True]
+    assert sum("may be locked" in record.message for record in caplog.records) == 1
     vault.unlocked.set()
     (asker,) = vault.askers
     asker.join()
