@@ -1,11 +1,12 @@
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from llmbay import LLMError
 from llmbay_conversation import Conversation
-from llmbay_testing import Answer, Failure
+from llmbay_testing import Answer, Failure, ScriptedServer
 
 PATIENT = {"initial_delay": 600, "max_delay": 600, "deadline": 6000}  # A wait would hang a test.
 SLOW = {"cooldown": 100, "max_cooldown": 1000}
@@ -97,9 +98,19 @@ def test_a_failing_endpoint_is_passed_over_probed_and_taken_back(
     dead.responds(lambda request: Answer(["ok"]))
     skip_time(401)
     ask(kernel, 10)
-    assert counts([dead]) == [10]
+    assert len(dead.requests) in (10, 11)  # Half of them, with or without the probe.
     assert troubles(kernel) == [None, None]
     assert [len(observer.of(kind)) for kind in ("endpoint_down", "endpoint_up")] == [1, 1]
+
+
+def test_a_replica_that_dies_under_load_fails_no_call(house, replicas):
+    with ScriptedServer().sends(600.0) as doomed:
+        kernel = house(endpoints=listed([doomed, *answering(replicas)]), retry=PATIENT)
+        threads = ThreadPoolExecutor(8)
+        replies = threads.map(kernel.complete, ["Hi"] * 40)
+        doomed.wait_for_requests(1)
+    with threads:
+        assert [reply.text for reply in replies] == ["ok"] * 40
 
 
 def test_bad_requests_neither_move_on_nor_count(house, replicas):
