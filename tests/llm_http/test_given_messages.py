@@ -155,3 +155,13 @@ def test_the_older_function_calls_are_sent_as_tool_calls(sent):
     assert messages[1::2] == [
         {"role": "tool", "tool_call_id": each["id"], "content": "Noon."} for each in calls
     ]
+
+
+def test_the_texts_of_a_result_do_not_run_together(sent):
+    history = [
+        "Sizes?",
+        {"type": "function_call", "call_id": "a", "name": "sizes"},
+        {"role": "tool", "tool_call_id": "a", "content": ["12", "34"]},
+    ]
+    assert sent("chat/m", history)["messages"][-1]["content"] == "12\n34"
+    assert sent("responses/m", history)["input"][-1]["output"] == "12\n34"

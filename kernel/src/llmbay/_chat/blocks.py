@@ -221,7 +221,8 @@ class ToolResult(BaseBlock, frozen=True, tag="tool_result"):
 
     @property
     def text(self) -> str:
-        return "".join([block.text for block in self.content if isinstance(block, Text)])
+        """Its texts, each on a line of its own, so that 12 and 34 do not become 1234."""
+        return "\n".join([block.text for block in self.content if isinstance(block, Text)])
 
 
 Block = Text | Reasoning | Opaque | Image | Document | ToolCall | ToolResult
