@@ -149,3 +149,10 @@ def test_a_type_takes_a_naive_time_and_a_text_that_another_branch_allows(kernel,
     model.answers('["2024-01-05 10:00", "soon"]')
     reply = kernel.complete("Go", output=tuple[datetime, date | str])
     assert reply.output == (datetime(2024, 1, 5, 10), "soon")
+
+
+def test_the_description_of_a_response_format_reaches_the_model(kernel, model):
+    model.answers('{"name": "Lima"}')
+    inner = {"name": "n", "description": "In Spanish.", "schema": NAMED}
+    kernel.complete("Go", output={"type": "json_schema", "json_schema": inner})
+    assert model.requests[0].output.schema == NAMED | {"description": "In Spanish."}

@@ -96,10 +96,17 @@ def _schema_within(given: Mapping[str, Any]) -> Any:
         case {"json_schema": Mapping() as inner} | {"format": Mapping() as inner}:
             return _schema_within(inner)
         case {"schema": schema} if given.get("type", "json_schema") == "json_schema":
-            return schema
+            return _described(schema, given.get("description"))
         case {"name": str(), "parameters": schema} | {"name": str(), "input_schema": schema}:
-            return schema
+            return _described(schema, given.get("description"))
     return given
+
+
+def _described(schema: Any, purpose: object) -> Any:
+    """The description beside a schema is for the model, and only within it does it get there."""
+    if not purpose or not isinstance(schema, Mapping) or purpose == schema.get("description"):
+        return schema
+    return {**schema, "description": f"{purpose}\n{schema.get('description') or ''}".strip()}
 
 
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
