@@ -9,7 +9,7 @@ import msgspec
 import pydantic
 import pytest
 
-from llmbay import Done, Image, LLMError, Message, TextDelta, Tool, ToolCall, Usage
+from llmbay import Done, Finish, Image, LLMError, Message, TextDelta, Tool, ToolCall, Usage
 from llmbay_conversation import (
     AsyncConversation,
     Conversation,
@@ -287,3 +287,13 @@ def test_a_tool_that_could_not_be_run_is_refused_at_once(kernel):
         Conversation(kernel, tools=[lines])
     with pytest.raises(LLMError, match="has no function"):
         Conversation(kernel, tools=[Tool("search")])
+
+
+def test_a_call_that_only_its_vendor_understands_does_not_end_a_turn(kernel):
+    async def backend(call):
+        yield TextDelta("On it.")
+        yield Finish("tool_calls", may_be_empty=True)
+
+    kernel.register_adapter(backend, ["vendor"])
+    with pytest.raises(LLMError, match="a conversation cannot answer"):
+        Conversation(kernel, model="vendor/m").run("Go")

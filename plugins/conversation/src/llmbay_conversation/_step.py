@@ -136,9 +136,15 @@ class Step:
 
 def _refuse_unfinished(reply: Reply) -> None:
     """Raise for a reply that must not pass as the end of a turn."""
-    if reply.whole:
+    if reply.finish_reason == "tool_calls" and not reply.tool_calls:
+        message = (
+            "The model is waiting for a vendor's tool or approval that a conversation cannot "
+            "answer. Give it a function instead, or answer it yourself with kernel.complete."
+        )
+        error = LLMError(message, code="unsupported")
+    elif reply.whole:
         return
-    if reply.finish_reason != "length":
+    elif reply.finish_reason != "length":
         message = f"The model gave no answer ({reply.finish_reason}): {reply.text[:300]!r}"
         error = LLMError(message, code="content_filter")
     elif reply.tool_calls:
