@@ -185,6 +185,25 @@ def test_an_endpoint_that_hangs_gets_no_new_calls(house, replicas, skip_time, st
     assert "silence" in troubles(kernel)[0]
 
 
+def test_a_pool_that_is_busy_with_long_answers_keeps_its_task(house, replicas, skip_time):
+    busy = replicas[0].answers("ok").sends(600.0).sends(600.0).answers("ok")
+    task = {"router": {"tasks": {"chat": {"models": ["house/m", "house/spare"]}}}}
+    kernel = house(endpoints=listed([busy]), sections=task)
+    ask(kernel)
+
+    async def ask_beside_long_answers():
+        long = [asyncio.create_task(kernel.aio.complete("Long")) for _ in range(2)]
+        await asyncio.to_thread(busy.wait_for_requests, 3)
+        skip_time(50)
+        long[0].cancel()
+        await asyncio.wait(long[:1])
+        reply = await kernel.aio.complete("Hi", model="task/chat")
+        long[1].cancel()
+        return reply
+
+    assert kernel.run(ask_beside_long_answers()).model == "house/m"
+
+
 def test_a_removed_endpoint_finishes_its_stream(house, replicas, change):
     old, new = replicas[0].answers("Li", "ma", hold_after=1), replicas[1].answers("Quito")
     kernel = house(endpoints=listed([old, new]))

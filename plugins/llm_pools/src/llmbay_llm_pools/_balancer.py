@@ -89,25 +89,25 @@ class Balancer:
     def _best(self, attempt: _Attempt) -> Member:
         """Among those that are well, else among all, so that the last endpoint is always tried."""
         request, now = attempt.request, attempt.began
-        members = self._well(attempt, now)
+        members = self._well(attempt, now) or self._least_bad(attempt, now)
         if failed := request.context.get(_Failed):
-            members = members or self._least_bad(attempt, now)
             fewest = min(failed[_tried_as(request, member)] for member in members)
             members = [each for each in members if failed[_tried_as(request, each)] == fewest]
-        best = min(members or self._least_bad(attempt, now), key=busyness)
+        best = min(members, key=busyness)
         home = self._affinity.home_of(request) if isinstance(request, Request) else None
         if home and home in members and busyness(home)[0] <= 2 * busyness(best)[0] + _STICKY_LEAD:
             return home
         return best
 
     def _well(self, attempt: _Attempt, now: float) -> list[Member]:
-        pool, members = attempt.pool, attempt.members
-        well = [
+        """If all of them are silent, it is more likely that the answers are long."""
+        pool, members = attempt.pool, list(attempt.members)
+        if self.health.troubles:
+            members = [each for each in members if not self._holding(attempt, each, now)]
+        heard = [
             each for each in members if not (each.unanswered and pool and pool.hangs(each, now))
         ]
-        if self.health.troubles:
-            return [each for each in well if not self._holding(attempt, each, now)]
-        return well
+        return heard or members
 
     def _least_bad(self, attempt: _Attempt, now: float) -> list[Member]:
         """Those that have not asked for a pause, or else the one whose pause ends first."""
@@ -128,7 +128,7 @@ class Balancer:
         if self._well(attempt, now):
             return None
         for member in attempt.members:
-            causes |= {each.cause for each in self._holding(attempt, member, now)} or {"silence"}
+            causes |= {each.cause for each in self._holding(attempt, member, now)}
         return ", ".join(sorted(causes - _KEY_FAULTS)) or None
 
     def _end(self, attempt: _Attempt, outcome: Result | BaseException) -> None:
@@ -187,10 +187,12 @@ class Balancer:
     def _given_up(self, attempt: _Attempt) -> None:
         request, member, now = attempt.request, attempt.member, time.monotonic()
         server, _, caller = _places(attempt, member)
-        if attempt.pool and attempt.pool.is_silent(member, now):
+        pool = attempt.pool
+        # One caller's impatience never takes the last endpoint away from the others.
+        if pool and pool.is_silent(member, now) and {*self._well(attempt, now)} - {member}:
             rest = min(_HANG_FACTOR * member.silence(now), self.health.policy.max_cooldown)
             self.health.fail(server, "silence", attempt.began, rest)
-        elif not attempt.pool and request.deadline and request.deadline < now + _TIMER_SLACK:
+        elif request.deadline and request.deadline < now + _TIMER_SLACK:
             # A tenant's timeout may just be short, which must not move the others' calls.
             self.health.fail(caller, "timeout", attempt.began)
 
