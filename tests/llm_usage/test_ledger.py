@@ -120,19 +120,28 @@ def test_a_close_says_what_it_could_not_write(scripted_model, llmbay_home, caplo
 
 def test_it_is_free_until_switched_on_and_an_exit_flushes_it(llmbay_home):
     program = """
-import sys
+import multiprocessing, sys
 from llmbay import Kernel
 from llmbay_testing import ScriptedModel
-kernel = Kernel({"model": "scripted/m"}, [ScriptedModel()])
+kernel = Kernel({"model": "scripted/m"}, [model := ScriptedModel()])
 kernel.complete("off")
 assert "sqlite3" not in sys.modules and "usage" not in kernel.status().chain["attempt"]
 kernel.host.source("test", 1).publish({"usage": {"enabled": True}})
 kernel.complete("my diary")
+worker = multiprocessing.get_context("fork").Process(target=kernel.complete, args=["forked"])
+worker.start()
+worker.join()
+model.answers("still", "open", hold_after=1)
+next(pieces := kernel.stream("last").text())
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-Wignore::DeprecationWarning", "-c", program],
+        capture_output=True,
+        text=True,
+    )
     assert (done.returncode, done.stderr) == (0, "")
     with Kernel() as kernel:
-        assert [each.attempts for each in totals(kernel)] == [1]
+        assert [each.attempts for each in totals(kernel)] == [3]
     assert b"diary" not in (llmbay_home / "usage" / "usage.sqlite").read_bytes()
 
 
@@ -163,3 +172,18 @@ def test_a_failed_call_has_a_free_row(scripted_model):
             kernel.complete("Hi")
         [total] = totals(kernel, by=["outcome"])
     assert (total.group, total.cost, total.unpriced_attempts) == ({"outcome": "auth"}, 0, 0)
+
+
+def test_a_close_flushes_under_gevent_too():
+    program = """
+from gevent import monkey
+monkey.patch_all()
+from llmbay import Kernel
+from llmbay_testing import ScriptedModel
+with Kernel({"model": "scripted/m", "usage": {"enabled": True}}, [ScriptedModel()]) as kernel:
+    kernel.complete("Hi")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    with Kernel() as kernel:
+        assert [each.attempts for each in totals(kernel)] == [1]

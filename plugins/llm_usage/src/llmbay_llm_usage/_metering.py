@@ -31,7 +31,7 @@ from ._writer import Writer
 async def metered(
     writer: Writer, cap: Cap | None, request: BaseRequest, call_next: Next
 ) -> AsyncIterator[Event]:
-    route, reply = request.route, None
+    route, outcome, reply = request.route, "abandoned", None
     attempt = Attempt(
         writer.backlog.new_id(),
         time.time(),
@@ -39,37 +39,38 @@ async def metered(
         route.name,
         route.origin or "",  # a path or a query may hold a secret
         request.model,
-        outcome="abandoned",
     )
     if cap:
         await writer.reserve(Hold(attempt, cap, await _cost_of_input(request)))
         attempt.hold = attempt.id
-    began, is_noted = time.perf_counter(), False
+    began = time.perf_counter()
 
     def note() -> None:
-        attempt.seconds = time.perf_counter() - began
+        if writer.unfinished.pop(attempt.id, None) is None:
+            return
+        attempt.outcome, attempt.seconds = outcome, time.perf_counter() - began
         for spent in call_next.spent[-1:]:
             attempt.charge = _charge(request, spent, reply, is_capped=cap is not None)
         writer.add(attempt)
 
+    writer.unfinished[attempt.id] = note
     try:
         async for event in call_next(request):
             if type(event) is Done:  # whoever reads it may call again before closing this
-                attempt.outcome, reply, is_noted = "ok", event.reply, True
+                outcome, reply = "ok", event.reply
                 note()
             yield event
     except RouteMoved:
-        attempt.outcome = "route_moved"
+        outcome = "route_moved"
         raise
     except LLMError as error:
-        attempt.outcome, reply = error.code, error.reply
+        outcome, reply = error.code, error.reply
         raise
     except Exception:
-        attempt.outcome = "error"
+        outcome = "error"
         raise
     finally:
-        if not is_noted:
-            note()
+        note()
 
 
 async def _cost_of_input(request: BaseRequest) -> float:

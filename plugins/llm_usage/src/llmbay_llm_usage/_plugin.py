@@ -44,12 +44,9 @@ class UsageLedger:
     @contextmanager
     def llmbay_lifespan(self, host: Host) -> Iterator[None]:
         self._host, self._lock = host, threading.Lock()
-        writers: dict[Path | str, Writer] = {}
-        self._writers = writers
-        yield
-        with ExitStack() as stack:
-            for writer in list(writers.values()):
-                stack.callback(writer.close)
+        self._writers: dict[Path | str, Writer] = {}
+        with ExitStack() as self._at_close:
+            yield
 
     @hookimpl
     def llmbay_middleware(self, settings: UsageSettings) -> list[Middleware]:
@@ -69,11 +66,21 @@ class UsageLedger:
         if (writer := self._writers.get(place)) is None:
             with self._lock:
                 if place not in self._writers:
-                    database = Database(place, SCHEMA)
-                    self._writers[place] = Writer(self._host, database, settings.lease)
+                    self._writers[place] = self._open(place, settings.lease)
             writer = self._writers[place]
         writer.lease = settings.lease
         return metered(writer, cap, request, call_next)
+
+    def _open(self, place: Path | str, lease: float) -> Writer:
+        from multiprocessing import parent_process, util
+
+        writer = Writer(self._host, Database(place, SCHEMA), lease)
+        self._at_close.callback(writer.close)
+        if parent_process():
+            # A worker of multiprocessing ends without closing its kernel, or is terminated.
+            writer.gathers = False
+            self._at_close.callback(util.Finalize(None, writer.flush, exitpriority=0).cancel)
+        return writer
 
     def _place(self, settings: UsageSettings) -> Path | str:
         url = settings.database_url

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import queue
 import threading
 import time
+from _queue import Empty, SimpleQueue  # gevent replaces those of `queue` with ones for one thread
 from collections import deque
 from collections.abc import Callable
 from concurrent import futures
@@ -36,11 +36,15 @@ class Writer:
     def __init__(self, host: Host, database: Database, lease: float) -> None:
         self._host, self._database, self.lease = host, database, lease
         self.backlog = Backlog()
+        self.unfinished: dict[str, Callable[[], None]] = {}
+        """For each attempt in flight, what adds its row as it stands."""
+        self.gathers = True
+        """Whether rows may wait a moment for others."""
         self._asked: deque[tuple[Hold, futures.Future[LLMError | None]]] = deque()
         self._withdrawn: deque[str] = deque()
         self._flushes: deque[futures.Future[None]] = deque()
         self._held: set[str] = set()
-        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._bell: SimpleQueue[bool] = SimpleQueue()
         """Each ring says whether the work is urgent."""
         self._is_idle = self._closing = False
         self._fault: str | None = None
@@ -53,7 +57,8 @@ class Writer:
 
     def add(self, attempt: Attempt) -> None:
         self.backlog.add(attempt)
-        if attempt.hold or self._closing or len(self.backlog) == BATCH:
+        is_urgent = attempt.hold or not self.gathers or len(self.backlog) == BATCH
+        if self._closing or (is_urgent and not self._fault):
             self._wake()
         elif self._is_idle:
             self._wake(is_urgent=False)
@@ -85,6 +90,8 @@ class Writer:
         self._wait_for(done)
 
     def close(self) -> None:
+        for note in list(self.unfinished.values()):
+            note()
         # Flushed first, because once the thread has ended, an exiting program can start no other.
         self.flush()
         self._flushes.append(ended := futures.Future[None]())
@@ -116,7 +123,7 @@ class Writer:
 
     def _start(self) -> None:
         if self._running.acquire(blocking=False):
-            start_thread(self._serve, "llmbay-usage", may_be_green=True)
+            start_thread(self._serve, "llmbay-usage")
 
     def _serve(self) -> None:
         self._thread_id, is_last = threading.get_ident(), False
@@ -147,7 +154,7 @@ class Writer:
             self._bell.get()
 
     def _next_ring(self, seconds: float | None) -> bool | None:
-        with suppress(queue.Empty):
+        with suppress(Empty):
             return self._bell.get(timeout=seconds)
         return None
 
