@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
@@ -14,6 +14,7 @@ from .._core.options import take_own_endpoint, to_context, to_deadline, to_param
 from .._core.params import NO_PARAMS, Params
 from .._tools.convert import ToolLike, to_tools
 from .._tools.output import Output, Outputs
+from .._tools.remembered import Remembered
 from .._tools.tool import Tool
 from .convert import Input, to_messages
 from .keywords import refuse_wrong_keywords
@@ -82,7 +83,9 @@ class Request(BaseRequest, frozen=True):
         tenant = to_tenant(options.pop("tenant", None))
         context = to_context(options.pop("context", ()))
         try:
-            params = to_params(options)
+            # Most programs pass the same numbers each time, and checking them is slow.
+            is_plain = all(type(value) in (int, float, str) for value in options.values())
+            params = (host.per_kernel(_known_params) if is_plain else to_params)(options)
         except LLMError:
             refuse_wrong_keywords(options, Options.__optional_keys__)
             raise
@@ -118,3 +121,7 @@ def _system(given: object) -> Message:
             code="invalid_request",
         )
     return to_messages({"role": "system", "content": given})[0]
+
+
+def _known_params() -> Callable[[Any], Params]:
+    return Remembered(to_params)

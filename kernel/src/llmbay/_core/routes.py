@@ -200,7 +200,10 @@ class Route:
 
     def params(self, model_id: str, asked: Params = NO_PARAMS) -> Params:
         """What would be sent: `asked`, else the model's defaults, else the route's."""
-        return asked.over(self._describe(model_id)[1])
+        defaults, last = self._describe(model_id)[1], self._last_params[0]
+        if not (last and last[0] is asked and last[1] is defaults):
+            last = self._last_params[0] = asked, defaults, asked.over(defaults)
+        return last[2]
 
     @cached_property
     def endpoints(self) -> tuple[Route, ...]:
@@ -258,6 +261,10 @@ class Route:
     @cached_property
     def _chosen(self) -> dict[tuple[str | None, str | None], Route]:
         return {}
+
+    @cached_property
+    def _last_params(self) -> list[tuple[Params, Params, Params] | None]:
+        return [None]
 
     @cached_property
     def _described(self) -> dict[str, tuple[ModelFacts, Params]]:
