@@ -15,7 +15,7 @@ from .._core.errors import LLMError
 from .._core.operations import Assembler
 from .._core.results import Event, Spent, Usage
 from .._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
-from .._tools.tool import own_name
+from .._tools.names import sent_name
 from .blocks import Block, Citation, Opaque, Reasoning, Text
 from .estimate import estimated_spending
 from .events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
@@ -46,13 +46,14 @@ class _Draft:
 
 
 class ReplyAssembler(Assembler):
-    __slots__ = ("_counted", "_drafts", "_open", "_room", "finish")
+    __slots__ = ("_counted", "_drafts", "_open", "_own_names", "_room", "finish")
     request: Request
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self._drafts: list[_Draft] = []
         self._open: dict[str | int, _Draft] = {}
+        self._own_names: dict[str, str] | None = None
         self._room = MAX_REPLY
         self._counted: list[Usage] = []
         self.finish: Finish | None = None
@@ -74,7 +75,7 @@ class ReplyAssembler(Assembler):
             return event if text else None
         if type(event) is ToolCallDelta:
             if event.name:
-                event = replace(event, name=own_name(event.name, self.request.tools))
+                event = replace(event, name=self._own_name(event.name))
             self._add_to_call(event)
         elif type(event) is BlockEnd:
             draft = self._open.get(event.kind) or self._begin(event.kind, event.kind)
@@ -89,6 +90,12 @@ class ReplyAssembler(Assembler):
             self._counted.append(event.usage)
             return None
         return event
+
+    def _own_name(self, name: str) -> str:
+        """The name that the caller gave to the tool which the model knows as `name`."""
+        if self._own_names is None:
+            self._own_names = {sent_name(tool.name): tool.name for tool in self.request.tools}
+        return self._own_names.get(name, name)
 
     def _begin(self, kind: str, key: str | int) -> _Draft:
         if len(self._drafts) == MAX_BLOCKS:

@@ -15,7 +15,6 @@ import pydantic
 from .._core.errors import LLMError
 from .calls import Problem, ToolCall, valid_unicode
 from .json_text import encode_json, parse_json
-from .names import sent_name
 from .problems import Mismatch
 from .schema import Schema
 from .signatures import arguments_model, docstring, with_docstring_texts
@@ -232,11 +231,6 @@ class VendorTool(Tool):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return VendorTool, (self.definition,), super().__reduce__()[2] | {"function": self.function}
-
-
-def own_name(name: str, tools: Iterable[Tool]) -> str:
-    """The name that the caller gave to the tool which the model knows as `name`."""
-    return next((tool.name for tool in tools if sent_name(tool.name) == name), name)
 
 
 def _unpickle(

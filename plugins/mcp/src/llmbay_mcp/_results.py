@@ -78,7 +78,7 @@ def _json(value: Any) -> Text:
 
 
 def _joined(parts: Content) -> Content:
-    """Put neighbouring texts on lines of their own. Some protocols would run them together."""
+    """Make neighbouring texts one block, each on its own line, and leave out an empty one."""
     joined: Content = []
     for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, Text)):
         if not is_text:
