@@ -1,6 +1,7 @@
 """What a kernel remembers of tools and types is never another user's, and dies with it."""
 
 import gc
+import pickle
 import weakref
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,7 +9,7 @@ from functools import partial
 import pydantic
 import pytest
 
-from llmbay import Kernel, to_tools
+from llmbay import Kernel, Tool, to_tools
 
 
 @dataclass(frozen=True)
@@ -74,3 +75,11 @@ def test_a_closed_kernel_holds_no_output_type(scripted_server):
     del kind
     gc.collect()
     assert held() is None
+
+
+def test_a_pickled_tool_keeps_its_written_schema_beside_its_function():
+    schema = {"type": "object", "properties": {"word": {"enum": ["fig"]}}}
+    tool = Tool("search", parameters=schema)
+    tool.function = Upload.search
+    copy = pickle.loads(pickle.dumps(tool))
+    assert (copy.parameters, copy.function) == (schema, Upload.search)

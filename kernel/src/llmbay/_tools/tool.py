@@ -200,8 +200,10 @@ class Tool:
         return f"Tool({self.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = (self.name, self.description, self.parameters, self.strict, self.function)
-        marks = {name: getattr(self, name) for name in ("concurrent", "needs_approval", "timeout")}
+        described = self.function if self._typed else None  # A written schema stays as it is.
+        state = (self.name, self.description, self.parameters, self.strict, described)
+        kept = ("function", "concurrent", "needs_approval", "timeout")
+        marks = {name: getattr(self, name) for name in kept}
         return _unpickle, state, marks | {"extras": dict(self.extras)}
 
 
@@ -230,7 +232,7 @@ class VendorTool(Tool):
         return (self.definition,)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VendorTool, (self.definition,), super().__reduce__()[2] | {"function": self.function}
+        return VendorTool, (self.definition,), super().__reduce__()[2]
 
 
 def _unpickle(
