@@ -27,3 +27,10 @@ def test_a_text_that_the_server_would_cut_is_refused(kernel, server, model):
         kernel.embed(["short", "word " * 2049], model=model)
     assert (caught.value.code, server.embeddings.requests) == ("context_overflow", [])
     assert len(kernel.embed("word " * 2048, model=model).vectors) == 1
+
+
+def test_texts_that_must_be_counted_are_spread_over_requests(kernel, server):
+    texts = [f"{number} {'word ' * 600}" for number in range(10, 40)]
+    result = kernel.embed(texts, model=MODEL, dimensions=8)
+    assert [vector.tolist() for vector in result.vectors] == [word_vector(t, 8) for t in texts]
+    assert [len(request.body["requests"]) for request in server.embeddings.requests] == [10] * 3

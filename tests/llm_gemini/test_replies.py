@@ -108,7 +108,7 @@ def test_a_blocked_prompt_is_a_filtered_reply(read):
 @pytest.mark.parametrize(
     ("last", "code"),
     [
-        (ending(reason="MALFORMED_FUNCTION_CALL"), "server"),
+        (ending(reason="MALFORMED_FUNCTION_CALL"), "invalid_output"),
         (ending(reason="OTHER"), "bad_response"),
         (ending({"text": 5}), "bad_response"),
         (ending({"inlineData": {"mimeType": "image/png", "data": "AA=="}}), "unsupported"),
@@ -131,3 +131,12 @@ def test_a_reason_that_more_text_follows_does_not_make_the_answer_whole(kernel, 
     with pytest.raises(LLMError) as caught:
         kernel.complete("Hi")
     assert caught.value.code == "truncated"
+
+
+def test_a_malformed_call_is_billed_and_worth_another_try(read):
+    last = ending(reason="MALFORMED_FUNCTION_CALL", counts=COUNTS | {"thoughtsTokenCount": 500})
+    with pytest.raises(LLMError) as caught:
+        read({"usageMetadata": COUNTS}, last)
+    [spent] = caught.value.spent
+    assert (spent.usage.input_tokens, spent.usage.output_tokens) == (10, 503)
+    assert caught.value.retryable

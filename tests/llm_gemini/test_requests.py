@@ -143,6 +143,8 @@ def test_a_schema_beside_tools_is_enforced_or_asked_for(sent, server, model, is_
         ({"tools": [{"type": "web_search"}]}, "unsupported"),
         ({"user": "u1"}, "unsupported"),
         ({"extra_body": {"contents": []}}, "invalid_request"),
+        ({"extra_body": {"model": "other"}}, "invalid_request"),
+        ({"extra_body": {"generation_config": {"candidate_count": 2}}}, "invalid_request"),
         ({"extra_body": {"generationConfig": {"candidateCount": 2}}}, "invalid_request"),
     ],
 )
@@ -150,6 +152,38 @@ def test_what_gemini_cannot_do_is_refused_unsent(kernel, server, options, code):
     with pytest.raises(LLMError) as caught:
         kernel.complete("Hi", **options)
     assert (caught.value.code, server.requests) == (code, [])
+
+
+def test_extra_body_is_merged_in_either_of_googles_spellings(sent):
+    schema = {"properties": {"first_name": {}}}
+    config = {"thinking_config": {"include_thoughts": False}, "response_json_schema": schema}
+    body = sent(temperature=0, reasoning_effort="low", extra_body={"generation_config": config})
+    assert body.keys() == {"contents", "generationConfig"}
+    assert body["generationConfig"] == {
+        "temperature": 0,
+        "thinkingConfig": {"includeThoughts": False, "thinkingLevel": "LOW"},
+        "responseJsonSchema": schema,
+    }
+
+
+@pytest.mark.parametrize("tools", [[], [LOOK]])
+@pytest.mark.parametrize("choice", ["auto", "none"])
+def test_tool_choice_holds_back_googles_tools_too(sent, tools, choice):
+    search = {"googleSearch": {}}
+    body = sent(tools=tools, tool_choice=choice, extra_body={"tools": [search]})
+    assert (search in body.get("tools", [])) == (choice == "auto")
+
+
+def test_a_mistake_is_told_its_remedy(kernel):
+    with pytest.raises(LLMError, match="goes in extra_body"):
+        kernel.complete("Hi", tools=[{"googleSearch": {}}])
+    with pytest.raises(LLMError, match="Add a user's"):
+        kernel.complete([Message.system("Be brief.")])
+
+
+def test_a_model_is_known_by_the_name_that_google_lists(sent):
+    plain, listed = "gemini/gemini-3.8-flash", "gemini/models/gemini-3.8-flash"
+    assert sent(model=listed)["generationConfig"] == sent(model=plain)["generationConfig"]
 
 
 def test_an_empty_last_message_does_not_have_the_model_carry_on(kernel):

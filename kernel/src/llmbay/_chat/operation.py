@@ -32,6 +32,10 @@ def _prepared(request: Request) -> Request:
             f"tool_choice is {choice!r}, but no such tool was given. Pass it in tools=.",
             code="invalid_request",
         )
+    if choice == "none" and not request.tools and "tools" in params.extra_body:
+        # No choice is sent without tools of the caller's, so the server's are left out instead.
+        extras = {name: value for name, value in params.extra_body.items() if name != "tools"}
+        params = params.model_copy(update={"extra_body": extras})
     if not request.tools and (choice or params.parallel_tool_calls is not None):
         params = params.model_copy(update={"tool_choice": None, "parallel_tool_calls": None})
     messages = request.messages

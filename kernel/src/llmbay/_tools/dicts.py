@@ -58,6 +58,7 @@ def _not_a_tool(item: Any) -> LLMError:
     shown = f"A dict with the keys {[*item]}" if isinstance(item, Mapping) else repr(item)
     return LLMError(
         f"{shown:.120} is not a tool. Pass a Tool, a typed function, or a dict of JSON with "
-        "`name` and `parameters` or `input_schema`.",
+        "`name` and `parameters` or `input_schema`. A vendor's own tool that has no `type` goes "
+        'in extra_body={"tools": [...]}.',
         code="invalid_request",
     )

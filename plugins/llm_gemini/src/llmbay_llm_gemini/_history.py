@@ -72,6 +72,8 @@ def history(messages: Sequence[Message], model: str) -> tuple[list[Any], list[An
             turns.append({"role": role, "parts": waiting})
             open_role = role
         waiting = []
+    if not messages:
+        raise LLMError("Gemini needs more than a system message. Add a user's.", "invalid_request")
     if not turns or (turns[-1]["role"] == "model" and messages[-1].role != "assistant"):
         # Left out, it would have the model carry on its own last answer.
         raise LLMError("The last message is empty. Give it some text.", code="invalid_request")

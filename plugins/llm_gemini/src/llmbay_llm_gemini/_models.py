@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from llmbay import ModelFacts
+from llmbay_llm_http import CloudModels
 
 _CHAT: dict[str, Any] = {
     "context_window": 1_048_576,
@@ -40,9 +41,16 @@ _FACTS: dict[str, dict[str, Any]] = {
     "gemini-embedding-001": {"max_input": 2048},
 }
 SUGGESTED = "gemini-3.8-flash"
-MODELS = {name: ModelFacts.model_construct({*facts}, **facts) for name, facts in _FACTS.items()}
+MODELS = CloudModels(
+    {name: ModelFacts.model_construct({*facts}, **facts) for name, facts in _FACTS.items()},
+    takes_plain_ids=True,
+)
 EVERY_MODEL = ModelFacts.model_construct(
-    refuses=("user", "speaker_names", "image_detail"), max_batch=100
+    refuses=("user", "speaker_names", "image_detail"),
+    max_batch=100,
+    # A request's long texts are counted one after another. Small requests spread that work over
+    # those that are sent at once, and keep a retry from counting many texts again.
+    max_batch_tokens=32_768,
 )
 _LISTED_SIZES = {"inputTokenLimit": "max_input", "outputTokenLimit": "max_output"}
 

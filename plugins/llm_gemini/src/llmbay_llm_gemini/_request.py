@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from msgspec import Raw
 from msgspec.json import encode
 
-from llmbay import Call, LLMError, Output, Request, Tool, VendorTool, map_subschemas, sent_name
+from llmbay import (
+    Call,
+    LLMError,
+    Output,
+    Params,
+    Request,
+    Tool,
+    VendorTool,
+    deep_merge,
+    map_subschemas,
+    sent_name,
+)
 from llmbay_llm_http import encoded, json_body, may_constrain, object_schema
 
 from ._history import history
@@ -16,11 +28,13 @@ from ._stream import PROTOCOL
 _BUDGETS = {"minimal": 512, "low": 2048, "medium": 8192}
 _LARGEST_BUDGET = 24_576
 _MODES = {"none": "NONE", "required": "ANY"}
+# The objects that both this module and extra_body may fill. Others may hold the user's own names.
+_MERGED = ("generationConfig", "thinkingConfig", "toolConfig", "functionCallingConfig")
 
 
 def encode_request(call: Call) -> bytes:
     request: Request = call.request
-    _refuse_several_answers(request.params.extra_body)
+    request = request.replace(params=_with_adapted_extras(request.params))
     system, contents = history(request.messages, request.model)
     body: dict[str, Any] = {"contents": contents}
     if system:
@@ -34,12 +48,31 @@ def encode_request(call: Call) -> bytes:
     return json_body(body, request)
 
 
-def _refuse_several_answers(extra_body: dict[str, Any]) -> None:
-    for config in map(extra_body.get, ("generationConfig", "generation_config")):
-        match config:
-            case {"candidateCount": count} | {"candidate_count": count} if count != 1:
-                message = "extra_body cannot change candidateCount: a call gets one answer."
-                raise LLMError(f"{message} Remove it.", code="invalid_request")
+def _with_adapted_extras(params: Params) -> Params:
+    if not params.extra_body:
+        return params
+    # A gateway's own fields keep their spelling.
+    extras = _in_camel_case(params.extra_body, only=("systemInstruction",))
+    match extras:
+        case {"generationConfig": {"candidateCount": count}} if count != 1:
+            message = "extra_body cannot change candidateCount: a call gets one answer."
+            raise LLMError(f"{message} Remove it.", code="invalid_request")
+    if params.tool_choice == "none":  # The mode NONE holds back functions, but not a search.
+        extras.pop("tools", None)
+    return params.model_copy(update={"extra_body": extras})
+
+
+def _in_camel_case(fields: dict[str, Any], only: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """Google takes a field in either spelling, but two spellings of one would not be merged."""
+    renamed: dict[str, Any] = {}
+    for written, value in fields.items():
+        name = re.sub("_([a-z])", lambda found: found[1].upper(), written)
+        if name in _MERGED and isinstance(value, dict):
+            value = _in_camel_case(value)
+        elif only and name not in only:
+            name = written
+        renamed[name] = deep_merge(renamed.get(name), value)
+    return renamed
 
 
 def _generation_config(call: Call) -> dict[str, Any]:

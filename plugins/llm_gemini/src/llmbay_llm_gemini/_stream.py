@@ -6,7 +6,7 @@ The protocol has no last event, so the answer is whole only once a finish reason
 from __future__ import annotations
 
 import json
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import msgspec
 
@@ -22,6 +22,7 @@ from llmbay import (
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
+    Usage,
 )
 from llmbay_llm_http import Decoder, VendorError, other_fields, parse, provider_state
 
@@ -40,10 +41,10 @@ _REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(_FILTERS, "content_filter"),
 }
 _FAILURES: dict[str, ErrorCode] = {
-    "MALFORMED_FUNCTION_CALL": "server",
-    "MALFORMED_RESPONSE": "server",
-    "UNEXPECTED_TOOL_CALL": "server",
-    "TOO_MANY_TOOL_CALLS": "server",
+    "MALFORMED_FUNCTION_CALL": "invalid_output",
+    "MALFORMED_RESPONSE": "invalid_output",
+    "UNEXPECTED_TOOL_CALL": "invalid_output",
+    "TOO_MANY_TOOL_CALLS": "invalid_output",
     "MISSING_THOUGHT_SIGNATURE": "invalid_request",
     "PUP_LIMITED_DISABLED": "auth",  # Google has limited the account for prohibited use.
 }
@@ -65,7 +66,8 @@ class ContentDecoder(Decoder):
         self._annotated: list[dict[str, Any]] = []
         self._reason: str | None = None
         self._calls = 0
-        self._is_counted = self._ran_a_tool = False
+        self._first_count: Usage | None = None
+        self._ran_a_tool = False
 
     def feed(self, payload: bytes) -> bool:
         if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
@@ -81,8 +83,8 @@ class ContentDecoder(Decoder):
     def _read(self, response: dict[str, Any], size: int) -> bool:
         if response.get("error"):
             raise VendorError(response)
-        if not self._is_counted and (usage := usage_in(response.get("usageMetadata"))):
-            self._is_counted = True
+        if not self._first_count and (usage := usage_in(response.get("usageMetadata"))):
+            self._first_count = usage
             self.events.append(PromptCounted(usage))
         candidate = (response.pop("candidates", None) or [{}])[0]
         before = len(self.events)
@@ -153,9 +155,7 @@ class ContentDecoder(Decoder):
         if not (raw := blocked or self._reason):
             return None
         if raw in _FAILURES:
-            said = str(fields.get("finishMessage") or "")[:300]
-            message = f"The server ended the answer with {raw}. {said and repr(said)}".strip()
-            raise LLMError(message, code=_FAILURES[raw])
+            self._fail(raw)
         reason = "content_filter" if blocked else self.reason(raw, _REASONS)
         if (citations := citations_in(self._annotated)) and self._open != "text":
             self._close()
@@ -169,6 +169,15 @@ class ContentDecoder(Decoder):
             logprobs=logprobs_in(self._annotated),
             details=other_fields(fields, _NOT_DETAILS),
         )
+
+    def _fail(self, reason: str) -> NoReturn:
+        """What the model wrote before it failed is billed, although most of it is never shown."""
+        first, last = self._first_count, usage_in(self._fields.get("usageMetadata"))
+        if first and last and (since := last.output_tokens - first.output_tokens) > 0:
+            self.events.append(PromptCounted(Usage(0, since)))
+        said, code = str(self._fields.get("finishMessage") or "")[:300], _FAILURES[reason]
+        message = f"The server ended the answer with {reason}. {said and repr(said)}".strip()
+        raise LLMError(message, code, retryable=code == "invalid_output")
 
 
 def _signed(signature: str | None) -> ProviderState | None:

@@ -18,8 +18,9 @@ from ._settings import HttpRouteSettings
 _AWS_REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 _GOOGLE_REGION = re.compile(r"global|us|eu|[a-z]+(-[a-z]+)+\d+")
 _AWS_DOMAINS = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
-# As in `us.anthropic.claude-haiku-4-5-20251001-v1:0`, its ARN, or `claude-haiku-4-5@20251001`.
-_PREFIX = re.compile(r"^(arn:.*/)?([a-z-]+\.)?(anthropic|openai)\.")
+# As in `us.anthropic.claude-haiku-4-5-20251001-v1:0`, its ARN, `claude-haiku-4-5@20251001`, or
+# `models/gemini-2.5-pro`.
+_PREFIX = re.compile(r"^models/|^(arn:.*/)?([a-z-]+\.)?(anthropic|openai)\.")
 _SUFFIX = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+(:\d+)?)?(@\w+)?$")
 
 

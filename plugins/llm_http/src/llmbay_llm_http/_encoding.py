@@ -30,7 +30,6 @@ from llmbay import (
 T = TypeVar("T")
 Item = TypeVar("Item", Message, Tool)
 _FIXED = ("model", "stream", "n", "messages", "input", "contents")
-_ONLY_VALUE = {"n": 1, "stream": True}
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
@@ -60,8 +59,9 @@ def ready_to_send(parts: list[dict[str, Any]], message: Message) -> list[Any]:
 
 def json_body(body: dict[str, Any], request: Request) -> bytes:
     """`body` with `extra_body` laid over it. Objects are merged, and tools are added."""
+    only = {"model": request.model_id, "n": 1, "stream": True}
     for name, value in request.params.extra_body.items():
-        if name in _FIXED and value != _ONLY_VALUE.get(name, body.get(name, value)):
+        if name in _FIXED and value != only.get(name, body.get(name, value)):
             raise LLMError(
                 f"extra_body cannot change {name!r}: a call gets one answer to its own messages "
                 "from the model that it names, in the form that the route's `stream` says. "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from llmbay import Call, Endpoint, Event, Finish, LLMError
+from llmbay import Call, Endpoint, Event, Finish, LLMError, PromptCounted
 
 from ._decoder import NOT_THE_PROTOCOL, Decoder
 from ._failures import VendorError, request_id
@@ -109,6 +109,9 @@ async def _answer(
         elif not (finish := _finish_despite(error, decoder)):
             if form:
                 form.note_failure(error, used_up_wait=watchdog.ran_out and watchdog.awaits_body)
+            for event in events:
+                if type(event) is PromptCounted:  # The answer is of no use, but it is billed.
+                    yield event
             raise
     finally:
         await exchange.close(drain=decoder.ended)
