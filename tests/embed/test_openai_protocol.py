@@ -1,12 +1,13 @@
 """What goes to an OpenAI-compatible server, and how its answers are read."""
 
 import json
+import socket
 
 import pytest
 from openai.types import EmbeddingCreateParams
 
 from llmbay import LLMError, Usage
-from llmbay_testing import Raw
+from llmbay_testing import Raw, ScriptedServer
 
 
 def body(content):
@@ -83,3 +84,27 @@ def test_ollama_is_told_not_to_cut_a_text(kernel_for, scripted_server):
     assert request.path == "/api/embed"
     assert request.body == {"model": "m", "input": ["a"], "truncate": False}
     assert (list(result.vectors[0]), result.usage) == ([1, 2], Usage(3, 0))
+
+
+def test_ollama_is_known_by_its_port(kernel_for, monkeypatch):
+    try:
+        listener = socket.create_server(("127.0.0.1", 11434))
+    except OSError:
+        pytest.skip("Ollama's port is taken.")
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: listener)
+    with ScriptedServer() as server:
+        server.plays(body({"embeddings": [[1, 2]]}))
+        kernel_for({"base_url": f"{server.url}/v1"}).embed("a", model="house/m")
+    assert [(each.path, each.body["truncate"]) for each in server.requests] == [
+        ("/api/embed", False)
+    ]
+
+
+def test_googles_compatible_endpoint_gets_no_text_that_it_may_cut(kernel_for, scripted_server):
+    models = {"large": {"max_input": 8192}}
+    kernel = kernel_for({"preset": "gemini", "api_key_env": None, "models": models})
+    with pytest.raises(LLMError, match="2,050 bytes") as caught:
+        kernel.embed(["short", "é" * 1025], model="house/m")
+    assert (caught.value.code, scripted_server.embeddings.requests) == ("context_overflow", [])
+    assert len(kernel.embed("é" * 1024, model="house/m").vectors) == 1
+    assert len(kernel.embed("é" * 1025, model="house/large").vectors) == 1

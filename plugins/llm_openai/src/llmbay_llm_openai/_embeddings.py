@@ -13,6 +13,9 @@ from llmbay import Call, Embeddings, EmbedRequest, LLMError, Usage
 from llmbay_llm_http import VendorError, post_embed, usage_from
 
 _FIXED = ("model", "input", "dimensions")
+_OLLAMAS_PORT = ":11434"
+_GOOGLES_ORIGIN = "https://generativelanguage.googleapis.com"
+_GOOGLES_SMALLEST_LIMIT = 2048  # tokens
 _TOO_LONG = (
     "is too large to process",  # llama.cpp, with a 500
     "larger than the max context size",
@@ -43,8 +46,13 @@ class _OllamaBody(msgspec.Struct):
 _BODY, _OLLAMA_BODY = msgspec.json.Decoder(_Body), msgspec.json.Decoder(_OllamaBody)
 
 
-async def embed(call: Call, *, on_ollama: bool) -> Embeddings:
+async def embed(call: Call, preset: str | None) -> Embeddings:
     request: EmbedRequest = call.request
+    origin = call.route.origin or ""
+    may_be_ollama = origin.endswith(_OLLAMAS_PORT) and call.facts.cuts_prompts is not False
+    on_ollama = preset == "ollama" or (preset is None and may_be_ollama)
+    if preset == "gemini" or origin == _GOOGLES_ORIGIN:
+        _refuse_what_google_may_cut(call)
     if fixed := request.params.extra_body.keys() & _FIXED:
         message = f"extra_body cannot change {min(fixed)!r}, which embed's own arguments set."
         raise LLMError(f"{message} Remove it.", code="invalid_request")
@@ -68,6 +76,18 @@ async def embed(call: Call, *, on_ollama: bool) -> Embeddings:
                 "Split it into shorter passages.",
             )
         raise
+
+
+def _refuse_what_google_may_cut(call: Call) -> None:
+    """On this protocol Google cannot be asked to count, but a token is at least one byte."""
+    limit = call.facts.max_input or _GOOGLES_SMALLEST_LIMIT
+    if (size := max(len(text.encode()) for text in call.request.texts)) > limit:
+        raise LLMError(
+            f"A text of {size:,} bytes may be over the {limit:,} tokens that {call.request.model} "
+            "reads, and Google would cut it without a word. Nothing was sent. Split it, or embed "
+            "on a route of the `gemini` section, which counts its tokens.",
+            code="context_overflow",
+        )
 
 
 def _at_root(call: Call) -> Call:

@@ -107,7 +107,7 @@ class OpenAI:
     def llmbay_embed(self, call: Call) -> Awaitable[Embeddings]:
         settings = call.route.settings
         assert isinstance(settings, OpenAIRoute)
-        return embed(call, on_ollama=settings.preset == "ollama")
+        return embed(call, settings.preset)
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
