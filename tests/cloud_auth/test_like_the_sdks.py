@@ -77,14 +77,20 @@ def assert_claude_alike(server, kernel, client, model, streams=False, **options)
         assert_alike(server, ours, lambda: client.messages.create(**fields, **options))
 
 
-def assert_openai_alike(server, kernel, client, model):
+def assert_openai_alike(server, kernel, client, model, api):
     question = [{"role": "user", "content": "Hi"}]
-    fields = {"messages": question, "max_completion_tokens": 50, "stream": False}
+    if api == "chat":
+        create = client.chat.completions.create
+        fields = {"messages": question, "max_completion_tokens": 50}
+    else:
+        create = client.responses.create
+        fields = {"input": question, "max_output_tokens": 50, "store": False}
+        fields["include"] = ["reasoning.encrypted_content"]
     with contextlib.closing(client):
         assert_alike(
             server,
             lambda: kernel.complete(question, model=f"cloud/{model}", max_tokens=50),
-            lambda: client.chat.completions.create(model=model, **fields),
+            lambda: create(model=model, stream=False, **fields),
         )
 
 
@@ -108,19 +114,37 @@ def test_claude_on_bedrock(connect, server, aws_account):
     )
 
 
+def test_claude_on_bedrock_runtime(connect, server, aws_account):
+    """The SDK's client for this host uses an older path, so it is the model only for signing."""
+    from anthropic import AnthropicBedrock, AnthropicBedrockMantle, BadRequestError
+
+    url, model = f"{server.url}/anthropic", "eu.anthropic.claude-haiku-4-5-20251001-v1:0"
+    kernel = connect("anthropic", preset="bedrock", region="eu-west-1", auth="aws", base_url=url)
+    with pytest.raises(LLMError, match="Seen"):
+        kernel.complete(MESSAGES, model=f"cloud/{model}", max_tokens=50)
+    for make in (AnthropicBedrockMantle, AnthropicBedrock):
+        with make(aws_region="eu-west-1", base_url=url) as client, pytest.raises(BadRequestError):
+            client.messages.create(model=model, messages=MESSAGES, max_tokens=50, stream=False)
+    ours, on_mantle, on_runtime = server.requests
+    path, headers, body = essence(on_mantle)
+    signing = on_runtime.headers["authorization"]
+    if scope := re.search(r"Credential=(\w+)/\d+/(\S+),", signing):
+        signing = scope[1], *scope[2].split("/")
+    assert essence(ours) == (path, headers | {"authorization": signing}, body)
+
+
 @pytest.mark.parametrize(
     ("preset", "endpoint"), [("bedrock", "runtime"), ("bedrock-mantle", "mantle")]
 )
-def test_openai_on_bedrock(connect, server, aws_account, preset, endpoint):
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_openai_on_bedrock(connect, server, aws_account, preset, endpoint, api):
     from openai import OpenAI
     from openai.providers import bedrock
 
     url = f"{server.url}/openai/v1"
-    kernel = connect(
-        "openai", preset=preset, region="eu-west-1", auth="aws", base_url=url, api="chat"
-    )
+    kernel = connect("openai", preset=preset, region="eu-west-1", auth="aws", base_url=url, api=api)
     client = OpenAI(provider=bedrock(endpoint=endpoint, region="eu-west-1", base_url=url))
-    assert_openai_alike(server, kernel, client, "openai.gpt-5.6-luna")
+    assert_openai_alike(server, kernel, client, "openai.gpt-5.6-luna", api)
 
 
 @pytest.mark.parametrize("streams", [False, True])
@@ -169,25 +193,25 @@ def test_claude_on_azure(connect, server, sign_in):
 
 
 def test_claude_on_azure_with_a_key(connect, server, monkeypatch):
-    from anthropic import AnthropicFoundry, omit
+    from anthropic import AnthropicFoundry
 
     monkeypatch.setenv("ANTHROPIC_FOUNDRY_API_KEY", "made-up-key")
     url = f"{server.url}/anthropic"
-    # The SDK repeats the key under an older name, which the server does not need.
     client = AnthropicFoundry(base_url=url)
     kernel = connect("anthropic", preset="azure", base_url=url)
-    assert_claude_alike(server, kernel, client, "claude-haiku-4-5", extra_headers={"api-key": omit})
+    assert_claude_alike(server, kernel, client, "claude-haiku-4-5")
 
 
-def test_openai_on_azure(connect, server, sign_in, monkeypatch):
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_openai_on_azure(connect, server, sign_in, monkeypatch, api):
     from openai import OpenAI
 
     sign_in("entra")
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "not-to-be-sent")
     url = f"{server.url}/openai/v1"
-    kernel = connect("openai", preset="azure", auth="entra", base_url=url, api="chat")
+    kernel = connect("openai", preset="azure", auth="entra", base_url=url, api=api)
     client = OpenAI(base_url=url, api_key=lambda: "made-up-token-1")
-    assert_openai_alike(server, kernel, client, "my-deployment")
+    assert_openai_alike(server, kernel, client, "my-deployment", api)
 
 
 def url_of(kernel):

@@ -11,7 +11,8 @@ from ._settings import AnthropicRoute
 
 _ON_BEDROCK = {"api_key_env": "AWS_BEARER_TOKEN_BEDROCK"}
 _DEFAULTS = {
-    "azure": {"api_key_env": "ANTHROPIC_FOUNDRY_API_KEY", "auth_header": "x-api-key"},
+    # The SDK sends both, so a company's gateway may look for either.
+    "azure": {"api_key_env": "ANTHROPIC_FOUNDRY_API_KEY", "auth_header": "x-api-key, api-key"},
     "bedrock": _ON_BEDROCK,
     "bedrock-mantle": _ON_BEDROCK,
     "vertex": {},

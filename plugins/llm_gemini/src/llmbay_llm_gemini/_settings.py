@@ -8,12 +8,12 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field
 
 from llmbay import ANSWER_NEUTRAL, Call, Route
-from llmbay_llm_http import HttpRouteSettings, vertex_path
+from llmbay_llm_http import HeaderNames, HttpRouteSettings, vertex_path
 
 
 class GeminiRoute(HttpRouteSettings):
     preset: Literal["vertex"] | None = None
-    auth_header: str = Field(default="x-goog-api-key", pattern=r"^[A-Za-z0-9-]+$")
+    auth_header: HeaderNames = "x-goog-api-key"
 
 
 class GeminiSettings(GeminiRoute):

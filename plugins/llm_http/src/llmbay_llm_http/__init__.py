@@ -29,7 +29,15 @@ from ._schemas import (
     tool_extras,
     tool_schema,
 )
-from ._settings import HttpRouteSettings, Timeouts, Tls, own_route, split_endpoint, with_urls
+from ._settings import (
+    HeaderNames,
+    HttpRouteSettings,
+    Timeouts,
+    Tls,
+    own_route,
+    split_endpoint,
+    with_urls,
+)
 from ._streaming import Post, ask, stream
 from ._tool_schemas import object_schema
 from ._usage import usage_from
@@ -41,6 +49,7 @@ __all__ = [
     "ChatDialect",
     "CloudModels",
     "Decoder",
+    "HeaderNames",
     "HttpRouteSettings",
     "Post",
     "StrictRules",

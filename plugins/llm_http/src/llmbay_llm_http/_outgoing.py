@@ -38,8 +38,8 @@ def outgoing(
         sent["content-type"] = "application/json"
     sent |= {name.lower(): value for name, value in headers.items()}
     if key and key.auth is None:
-        name = settings.auth_header.lower()
-        sent[name] = f"Bearer {key.reveal()}" if name == "authorization" else key.reveal()
+        for name in settings.auth_header.lower().replace(" ", "").split(","):
+            sent[name] = f"Bearer {key.reveal()}" if name == "authorization" else key.reveal()
     return Outgoing("GET" if body is None else "POST", _url(settings.base_url, path), sent, body)
 
 

@@ -16,6 +16,7 @@ from llmbay import ANSWER_NEUTRAL, FieldError, Route, RouteSettings, Settings
 from ._proxies import Proxy
 
 DIRECT = "direct"
+HeaderNames = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+(, ?[A-Za-z0-9-]+)*$")]
 _ENDPOINT = re.compile(r"(?<!/)/(chat/completions|responses|embeddings|(?<=/v1/)messages)$")
 
 
@@ -56,7 +57,7 @@ class Tls(Settings):
 
 
 class HttpRouteSettings(RouteSettings):
-    auth_header: str = Field(default="Authorization", pattern=r"^[A-Za-z0-9-]+$")
+    auth_header: HeaderNames = "Authorization"
     """`Authorization` carries `Bearer KEY`; any other header carries the bare key."""
     timeouts: Annotated[Timeouts, ANSWER_NEUTRAL] = Field(default_factory=Timeouts.model_construct)
     overflow_phrases: Annotated[tuple[str, ...], ANSWER_NEUTRAL] = ()
