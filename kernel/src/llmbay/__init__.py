@@ -6,8 +6,10 @@ from ._blocking.threads import start_thread
 from ._chat.blocks import Block, Citation, Document, Image, Opaque, Reasoning, Text, ToolResult
 from ._chat.convert import Input, to_messages, to_openai
 from ._chat.events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
+from ._chat.forms.answer import AnswerWriter
 from ._chat.forms.export import essential_fields, openai_part
 from ._chat.forms.fields import extra_fields
+from ._chat.forwarded import Forwarded, Original, Tape
 from ._chat.history import paired
 from ._chat.messages import Message, dump_messages, load_messages
 from ._chat.needs import lacking
@@ -44,6 +46,7 @@ from ._tools.tool import Tool, ToolError, VendorTool
 
 __all__ = [
     "ANSWER_NEUTRAL",
+    "AnswerWriter",
     "Assembler",
     "AsyncKernel",
     "AsyncStream",
@@ -68,6 +71,7 @@ __all__ = [
     "FieldError",
     "Finish",
     "FinishReason",
+    "Forwarded",
     "Generation",
     "Host",
     "Image",
@@ -82,6 +86,7 @@ __all__ = [
     "Opaque",
     "Operation",
     "Options",
+    "Original",
     "Output",
     "Params",
     "PluginError",
@@ -107,6 +112,7 @@ __all__ = [
     "Spent",
     "Status",
     "Stream",
+    "Tape",
     "Text",
     "TextDelta",
     "TokenLogprob",

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar, Unpack
 from ._blocking.iterator import BlockingIterator, send_all
 from ._blocking.loops import Loops
 from ._chat.convert import Input
+from ._chat.forwarded import Forwarded
 from ._chat.history import paired
 from ._chat.operation import CHAT
 from ._chat.reply import Reply
@@ -122,7 +123,9 @@ class AsyncKernel:
     ) -> CallState:
         self._runtime.started()
         request = Request.build(self.host, messages, **options)
-        history = paired(request.messages, first_position=-1 if options.get("system") else 0)
+        history = request.messages
+        if Forwarded not in request.context:  # A vendor may hold the start of such a history.
+            history = paired(history, first_position=-1 if options.get("system") else 0)
         request = request.replace(messages=history, restartable=restart, wants_deltas=wants_deltas)
         return CallState(self.host, request, self)
 

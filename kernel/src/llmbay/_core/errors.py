@@ -41,6 +41,8 @@ class LLMError(Exception):
     """The attempts before this one."""
     spent: tuple[Spent, ...] = ()
     """The billed attempts of the call. One that broke off has an estimate for its usage."""
+    vendor_body: str | None = None
+    """The start of the server's own account of the failure, as it was sent but for the key."""
     reached_server: bool = True
     """A backend clears it on a timeout in connecting, which would otherwise be billed."""
     has_alternative: bool = False

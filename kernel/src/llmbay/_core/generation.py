@@ -75,6 +75,11 @@ class Generation:
         section = plugin.section.name if plugin.section else None
         return Owner(plugin.name, section, written.anything, written.base_url)
 
+    @property
+    def aliases(self) -> list[str]:
+        """The names, such as tasks, that stand for models."""
+        return sorted(alias for part in self._parts.values() for alias in part.aliases)
+
     def behind(self, model: str) -> tuple[str, ...]:
         """The models that may answer to a name: those of an alias such as a task, else itself."""
         aliases = (part.aliases for part in self._parts.values())
@@ -85,8 +90,7 @@ class Generation:
         name, _, model_id = model.partition("/")
         if model_id and name in self.routes:
             return self.routes[name]
-        aliases = sorted(alias for part in self._parts.values() for alias in part.aliases)
-        if similar := [alias for alias in aliases if alias.partition("/")[0] == name]:
+        if similar := [alias for alias in self.aliases if alias.partition("/")[0] == name]:
             raise LLMError(
                 f"{model!r} is not a model. Of {name}/ there are: {', '.join(similar[:20])}.",
                 code="no_route",

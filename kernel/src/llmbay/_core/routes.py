@@ -172,6 +172,11 @@ class Route:
     is_callers: bool = False
     """Its URL is a call's own `base_url=`."""
 
+    protocol: str | None = field(default=None, kw_only=True)
+    """What its backend speaks, if that backend can send a `Forwarded` call on as it came."""
+    loads_models: bool = field(default=False, kw_only=True)
+    """It fetches or opens whichever model is named, so a stranger must not choose the name."""
+
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]+", self.name):
             raise PluginError(f"{self.name!r} cannot name a route. Use letters, digits, _ . or -.")

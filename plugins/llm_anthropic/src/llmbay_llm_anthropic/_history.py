@@ -39,6 +39,17 @@ def history(messages: Sequence[Message], model: str) -> tuple[list[Any], list[An
     system = [part for m in messages[:count] for b in m.blocks if (part := _part(b, False))]
     is_marked = any("cache_control" in part for part in system)
     messages = messages[count:]
+    merged, turns_are_marked = merged_turns(messages, model)
+    last_role = merged[-1]["role"] if merged else None
+    if last_role not in ("user", "system") and not (messages and messages[-1].role == "assistant"):
+        # Left out, it would have the model carry on its own last answer.
+        raise LLMError("The last message is empty. Give it some text.", code="invalid_request")
+    return system, merged, is_marked or turns_are_marked
+
+
+def merged_turns(messages: Sequence[Message], model: str) -> tuple[list[dict[str, Any]], bool]:
+    """The turns, and whether any has a cache mark."""
+    is_marked = False
     merged: list[dict[str, Any]] = []
     last_role = None
     encodings = encoded(messages, f"{PROTOCOL} {model}", lambda message: _encode(message, model))
@@ -50,10 +61,7 @@ def history(messages: Sequence[Message], model: str) -> tuple[list[Any], list[An
         elif content:
             merged.append({"role": role, "content": list(content)})
             last_role = role
-    if last_role not in ("user", "system") and not (messages and messages[-1].role == "assistant"):
-        # Left out, it would have the model carry on its own last answer.
-        raise LLMError("The last message is empty. Give it some text.", code="invalid_request")
-    return system, merged, is_marked
+    return merged, is_marked
 
 
 def _can_lead(message: Message) -> bool:

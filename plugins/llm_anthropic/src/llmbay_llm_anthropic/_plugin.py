@@ -11,6 +11,7 @@ from llmbay import (
     Endpoint,
     Event,
     Finish,
+    Forwarded,
     LLMError,
     ModelFacts,
     Params,
@@ -20,6 +21,7 @@ from llmbay import (
 )
 from llmbay_llm_http import (
     Post,
+    Taping,
     ask,
     list_models,
     own_route,
@@ -33,9 +35,9 @@ from ._history import has_lost_binding
 from ._models import EVERY_MODEL, MODELS, SUGGESTED, Thinking
 from ._pauses import MOST_PAUSES, resumed, with_usage_of
 from ._presets import preset_of, with_preset
-from ._request import VERSION, encode_request
+from ._request import VERSION, encode_forwarded, encode_request
 from ._settings import AnthropicRoute, AnthropicSettings
-from ._stream import MessagesDecoder
+from ._stream import PROTOCOL, MessagesDecoder
 
 # Anthropic asks for a stream where an answer could take ten minutes, at 128,000 tokens an hour.
 _MOST_IN_ONE_BODY = 128_000 // 6
@@ -54,7 +56,9 @@ class Anthropic:
 
     @hookimpl
     def llmbay_routes(self, settings: AnthropicSettings) -> list[Route]:
-        own = Route("anthropic", settings, MODELS, EVERY_MODEL, suggested_model=SUGGESTED)
+        own = Route(
+            "anthropic", settings, MODELS, EVERY_MODEL, suggested_model=SUGGESTED, protocol=PROTOCOL
+        )
         further = [_route(name, given) for name, given in settings.routes.items()]
         if settings.preset:
             return with_urls(_route("anthropic", settings), further)
@@ -62,6 +66,8 @@ class Anthropic:
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncGenerator[Event, None]:
+        if forwarded := Forwarded.onto_own_protocol(call.request):
+            return ask(call, lambda streams: _forwarded_post(call, forwarded, streams))
         unbound = has_lost_binding(call.request)
         if unbound and not _can_unbind(call):
             return _attempt(without_state(call) or call, unbound=False)
@@ -76,7 +82,7 @@ class Anthropic:
 
 
 def _route(name: str, given: AnthropicRoute) -> Route:
-    route = Route(name, given, MODELS, EVERY_MODEL)
+    route = Route(name, given, MODELS, EVERY_MODEL, protocol=PROTOCOL)
     return with_preset(route, given.preset) if given.preset else route
 
 
@@ -106,16 +112,25 @@ def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event
             rest = _attempt(resumed(call, decoder.blocks, finish), unbound, pauses + 1)
             return with_usage_of(finish, rest)
 
-        if preset_of(call) == "vertex":
-            method = "streamRawPredict" if streams else "rawPredict"
-            path = vertex_path(call.route, "anthropic", call.request.model_id, method)
-        else:
-            path = _path(call, "/messages")
-        return Post(path, body, decoder, headers, instead, then)
+        return Post(_messages_path(call, streams), body, decoder, headers, instead, then)
 
     return ask(
         call, write, prefers_stream=(call.request.params.max_tokens or 0) > _MOST_IN_ONE_BODY
     )
+
+
+def _forwarded_post(call: Call, forwarded: Forwarded, streams: bool) -> Post:
+    """Pauses and refusals are left to the client, who speaks the protocol."""
+    body, headers = encode_forwarded(call, forwarded, streams)
+    decoder = Taping(MessagesDecoder(unbound=False, follows_result=False), call, forwarded)
+    return Post(_messages_path(call, streams), body, decoder, headers)
+
+
+def _messages_path(call: Call, streams: bool) -> str:
+    if preset_of(call) != "vertex":
+        return _path(call, "/messages")
+    method = "streamRawPredict" if streams else "rawPredict"
+    return vertex_path(call.route, "anthropic", call.request.model_id, method)
 
 
 def _can_unbind(call: Call) -> bool:

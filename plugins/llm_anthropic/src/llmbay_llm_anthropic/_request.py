@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from llmbay import Call, LLMError, Params, sent_name
+from msgspec.json import encode
+
+from llmbay import Call, Forwarded, LLMError, Params, sent_name
 from llmbay_llm_http import (
+    Writers,
+    forwarded_body,
     json_body,
     may_constrain,
     split_system,
 )
 
-from ._history import history
+from ._history import history, merged_turns
 from ._presets import preset_of
 from ._settings import AnthropicRoute
 from ._tools import Schemas, has_cache_mark
@@ -26,13 +30,48 @@ _BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768, "max":
 
 def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dict[str, str]]:
     """The body and headers. With `unbound`, the server may drop thinking that no longer fits."""
+    body, headers = _addressed(call, _body(call), streams)
+    if unbound:
+        binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        body["thinking"] = body.get("thinking", {"type": "adaptive"}) | binding
+        headers["anthropic-beta"] = f"{headers.get('anthropic-beta', '')},{_BINDING_BETA}".lstrip(
+            ","
+        )
+    return json_body(body, call.request), headers
+
+
+def encode_forwarded(
+    call: Call, forwarded: Forwarded, streams: bool
+) -> tuple[bytes, dict[str, str]]:
+    model = call.request.model
+    writers = Writers(_body, lambda run: merged_turns(run, model)[0], system_field="system")
+    body, headers = _addressed(call, forwarded_body(call, forwarded, writers), streams)
+    return encode(body), headers
+
+
+def _addressed(
+    call: Call, fields: dict[str, Any], streams: bool
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The body with its model, and the headers."""
+    params = call.request.params
+    body = {"model": call.request.model_id, "stream": streams} | fields
+    samples = (params.temperature, params.top_p, params.top_k) != (None, None, None)
+    headers = {"anthropic-version": _LAST_VERSION_WITH_SAMPLING if samples else VERSION}
+    headers |= {name.lower(): value for name, value in params.extra_headers.items()}
+    if preset_of(call) == "vertex":  # which has the model in the URL, and the version in the body
+        version = headers["anthropic-version"]
+        body |= {"model": None, "anthropic_version": _VERSIONS_ON_VERTEX.get(version, version)}
+        if "anthropic-version" not in map(str.lower, params.extra_headers):
+            del headers["anthropic-version"]
+    return {name: value for name, value in body.items() if value is not None}, headers
+
+
+def _body(call: Call) -> dict[str, Any]:
     request, params = call.request, call.request.params
     system, messages = split_system(request.messages)
     system_blocks, turns, is_marked = history(messages, request.model)
     is_marked = is_marked or any(map(has_cache_mark, request.tools))
     body: dict[str, Any] = {
-        "model": request.model_id,
-        "stream": streams,
         "max_tokens": params.max_tokens,
         "temperature": params.temperature,
         "top_p": params.top_p,
@@ -64,22 +103,7 @@ def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dic
     if system and system_blocks:
         system_blocks.insert(0, {"type": "text", "text": system})
     body |= {"system": system_blocks or system or None, "messages": turns}
-
-    samples = (params.temperature, params.top_p, params.top_k) != (None, None, None)
-    headers = {"anthropic-version": _LAST_VERSION_WITH_SAMPLING if samples else VERSION}
-    headers |= {name.lower(): value for name, value in params.extra_headers.items()}
-    if preset_of(call) == "vertex":  # which has the model in the URL, and the version in the body
-        version = headers["anthropic-version"]
-        body |= {"model": None, "anthropic_version": _VERSIONS_ON_VERTEX.get(version, version)}
-        if "anthropic-version" not in map(str.lower, params.extra_headers):
-            del headers["anthropic-version"]
-    if unbound:
-        binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-        body["thinking"] = body.get("thinking", {"type": "adaptive"}) | binding
-        headers["anthropic-beta"] = f"{headers.get('anthropic-beta', '')},{_BINDING_BETA}".lstrip(
-            ","
-        )
-    return json_body({k: v for k, v in body.items() if v is not None}, request), headers
+    return {name: value for name, value in body.items() if value is not None}
 
 
 def _cache_control(call: Call) -> dict[str, str] | None:

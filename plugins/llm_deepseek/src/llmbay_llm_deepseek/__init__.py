@@ -80,4 +80,6 @@ class DeepSeek:
 
 def _route(name: str, settings: DeepSeekRoute, suggested_model: str | None = None) -> Route:
     settings = settings.model_copy(update={"dialect": _DIALECT.updated(settings.dialect)})
-    return Route(name, settings, _MODELS, _EVERY_MODEL, suggested_model=suggested_model)
+    return Route(
+        name, settings, _MODELS, _EVERY_MODEL, suggested_model=suggested_model, protocol="chat"
+    )

@@ -18,6 +18,7 @@ from ._encoding import (
 )
 from ._extras import citations_from, cited_in, logprobs_from, other_fields
 from ._failures import VendorError
+from ._forwarding import Taping, Writers, forwarded_body
 from ._listing import list_models
 from ._schemas import (
     OPENAI_RULES,
@@ -53,15 +54,18 @@ __all__ = [
     "HttpRouteSettings",
     "Post",
     "StrictRules",
+    "Taping",
     "Timeouts",
     "Tls",
     "VendorError",
+    "Writers",
     "adopt",
     "ask",
     "call_id",
     "citations_from",
     "cited_in",
     "encoded",
+    "forwarded_body",
     "function_fields",
     "is_adopted",
     "is_plain_text",

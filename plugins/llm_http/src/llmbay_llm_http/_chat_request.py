@@ -14,6 +14,7 @@ from llmbay import (
     Call,
     Document,
     Event,
+    Forwarded,
     Image,
     LLMError,
     Message,
@@ -33,6 +34,7 @@ from llmbay import (
 )
 
 from ._chat_stream import PROTOCOL, ChatDecoder
+from ._decoder import Decoder
 from ._encoding import (
     call_id,
     encoded,
@@ -43,6 +45,7 @@ from ._encoding import (
     result_text,
     split_system,
 )
+from ._forwarding import Taping, Writers, forwarded_body
 from ._schemas import function_fields, may_constrain, schema_format, tool_extras
 from ._streaming import Post, ask
 from ._workarounds import adopt, is_adopted
@@ -90,12 +93,31 @@ def _post(call: Call, dialect: ChatDialect, streams: bool) -> Post:
         return ask(call, lambda streams: _post(call, dialect, streams))
 
     request = call.request
-    body = {"model": request.model_id, "stream": streams} | _parameters(request, dialect)
     asks_for_usage = (
         streams and dialect.stream_options and is_adopted(call, "stream_options") is not False
     )
+    body: dict[str, Any] = {"model": request.model_id, "stream": streams}
     if asks_for_usage:
         body["stream_options"] = {"include_usage": True}
+    decoder: Decoder
+    if forwarded := Forwarded.onto_own_protocol(request):
+        writers = Writers(
+            lambda changed: _body(changed, dialect),
+            lambda messages: _messages(request.replace(messages=messages), dialect),
+        )
+        # Usage is asked for whether or not the client wants it, since it is what a call costs.
+        body = deep_merge(forwarded_body(call, forwarded, writers), body)
+        if not streams:
+            body.pop("stream_options", None)
+        content, decoder = encode(body), Taping(ChatDecoder(takes_media=True), call, forwarded)
+    else:
+        content, decoder = json_body(body | _body(call, dialect), request), ChatDecoder()
+    return Post("/chat/completions", content, decoder, request.params.extra_headers, instead)
+
+
+def _body(call: Call, dialect: ChatDialect) -> dict[str, Any]:
+    request = call.request
+    body = _parameters(request, dialect)
     output = request.output if request.output and may_constrain(call) else None
     if output and call.facts.json_schema is not False:
         body["response_format"] = {
@@ -108,8 +130,7 @@ def _post(call: Call, dialect: ChatDialect, streams: bool) -> Post:
         refs = call.facts.schema_refs is not False
         body["tools"] = encoded(request.tools, f"{PROTOCOL} {refs}", lambda t: _tool(t, refs))
     body["messages"] = _messages(request, dialect)
-    headers = request.params.extra_headers
-    return Post("/chat/completions", json_body(body, request), ChatDecoder(), headers, instead)
+    return body
 
 
 def _parameters(request: Request, dialect: ChatDialect) -> dict[str, Any]:

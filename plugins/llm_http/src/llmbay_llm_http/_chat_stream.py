@@ -103,13 +103,16 @@ class ChatDecoder(Decoder):
         "_reason_came_last",
         "_refused",
         "_streamed",
+        "_takes_media",
         "_tier",
         "_usage",
         "_usage_came_last",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, takes_media: bool = False) -> None:
+        """With `takes_media`, someone else passes images and sound on, so they are no fault."""
         super().__init__()
+        self._takes_media = takes_media
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
         self._by_id: dict[str, _Call] = {}
@@ -165,6 +168,10 @@ class ChatDecoder(Decoder):
             self._usage |= {name: count for name, count in usage.items() if count is not None}
         return progressed
 
+    @property
+    def is_ending(self) -> bool:
+        return self.ended or self._reason is not None
+
     def feed_body(self, body: bytes) -> None:
         self._is_body = True
         self.feed(body)
@@ -184,7 +191,7 @@ class ChatDecoder(Decoder):
             else:
                 self._read_parts(content)
         if delta.images or (delta.audio and any(delta.audio.values())):  # some send a blank form
-            raise LLMError(_NOT_TEXT, code="unsupported")
+            self._note_media()
         if delta.refusal:
             self._refused = True
             self.events.append(TextDelta(delta.refusal))
@@ -206,7 +213,11 @@ class ChatDecoder(Decoder):
                 )
                 self.events += map(ReasoningDelta, texts)
             elif part.get("type") in ("image_url", "image", "audio"):
-                raise LLMError(_NOT_TEXT, code="unsupported")
+                self._note_media()
+
+    def _note_media(self) -> None:
+        if not self._takes_media:
+            raise LLMError(_NOT_TEXT, code="unsupported")
 
     def _read_details(self, details: list[dict[str, Any]], shown: bool) -> None:
         """OpenRouter's signed reasoning comes in fragments, and goes back whole."""

@@ -44,6 +44,11 @@ class Decoder(ABC):
     def finish(self) -> Finish | None:
         """How the answer ended, or None unless the server has said that it is whole."""
 
+    @property
+    def is_ending(self) -> bool:
+        """The server has said how the answer ends, though more events may follow."""
+        return self.ended
+
     def keep(self, size: int) -> None:
         """Account for data that is held here, where the kernel's limits cannot see it."""
         self._kept += size

@@ -137,6 +137,7 @@ class Exchange:
         failure.request_id = request_id(self.headers)
         failure.args = (self._redact(str(failure)),)
         failure.vendor_message = failure.vendor_message and self._redact(failure.vendor_message)
+        failure.vendor_body = failure.vendor_body and self._redact(failure.vendor_body)
         raise failure from None  # the transport's own error holds the request's headers
 
     def _redact(self, text: str) -> str:

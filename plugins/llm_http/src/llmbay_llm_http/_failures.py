@@ -107,6 +107,7 @@ _REMEDIES: dict[ErrorCode, str] = {
     "context_overflow": "Shorten the input, or lower max_tokens.",
     "bad_response": "Redirects are not followed; correct base_url.",
 }
+_MOST_KEPT = 2**14  # characters of an error's body
 
 
 class VendorError(Exception):
@@ -134,7 +135,7 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
     remedy = _REMEDIES.get(code, "Check the model's name and base_url." if status == 404 else "")
     if headers.get("cf-mitigated") == "challenge" or (status == 403 and _is_a_page(text)):
         code, remedy = "bad_response", _BLOCKED
-    return LLMError(
+    failure = LLMError(
         f"{answered}: {message.rstrip('.')}. {remedy}".strip(),
         code,
         status=meant,
@@ -142,6 +143,8 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
         vendor_message=message,
         retryable=False if hopeless else None,
     )
+    failure.vendor_body = text[:_MOST_KEPT]
+    return failure
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:

@@ -51,9 +51,19 @@ class Local:
             ),
             max_tokens=_MAX_TOKENS,
         )
-        further = [Route(name, own, known, every_model) for name, own in settings.routes.items()]
+        further = [
+            Route(name, own, known, every_model, loads_models=True)
+            for name, own in settings.routes.items()
+        ]
         return [
-            Route("local", settings, known, every_model, suggested_model=_DEFAULT_MODEL),
+            Route(
+                "local",
+                settings,
+                known,
+                every_model,
+                suggested_model=_DEFAULT_MODEL,
+                loads_models=True,
+            ),
             *further,
         ]
 

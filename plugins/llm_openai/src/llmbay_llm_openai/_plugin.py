@@ -118,8 +118,11 @@ def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) ->
     responses = given.speaks_responses
     models = _models.ON_RESPONSES if responses else _models.ON_CHAT
     every_model = _ANY_ON_RESPONSES if responses else _ANY_ON_CHAT
+    protocol = "responses" if responses else "chat"
     if given.preset is None:
-        return Route(name, given, models, every_model, suggested_model=suggested_model)
+        return Route(
+            name, given, models, every_model, suggested_model=suggested_model, protocol=protocol
+        )
     preset: dict[str, Any] = dict(PRESETS[given.preset])
     key_optional = preset.pop("key_optional", False) and given.api_key_env is None
     limits_on_chat = ModelFacts.model_validate(preset.pop("every_model", {}))
@@ -130,5 +133,13 @@ def _route(name: str, given: OpenAIRoute, suggested_model: str | None = None) ->
         every_model = limits_on_chat
     elif limits_on_chat.reserves_max_tokens:
         every_model = every_model.model_copy(update={"reserves_max_tokens": True})
-    route = Route(name, settings, models, every_model, key_optional, default_url=defaults.base_url)
+    route = Route(
+        name,
+        settings,
+        models,
+        every_model,
+        key_optional,
+        default_url=defaults.base_url,
+        protocol=protocol,
+    )
     return on_cloud(route, given.preset, "/openai/v1") if given.preset in ON_BEDROCK else route

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from itertools import chain, groupby
 from typing import Any
 
@@ -14,6 +14,7 @@ from llmbay import (
     Call,
     Document,
     Event,
+    Forwarded,
     Image,
     LLMError,
     Message,
@@ -30,10 +31,13 @@ from llmbay import (
 )
 from llmbay_llm_http import (
     Post,
+    Taping,
+    Writers,
     adopt,
     ask,
     call_id,
     encoded,
+    forwarded_body,
     function_fields,
     is_adopted,
     is_plain_text,
@@ -69,20 +73,32 @@ def _post(call: Call, streams: bool) -> Post:
         amended = without_state(call) if _UNREADABLE.search(str(refusal)) else None
         return stream_responses(amended) if amended else None
 
-    request = call.request
-    body = {"model": request.model_id, "stream": streams, "store": False} | _parameters(call)
+    request, headers = call.request, call.request.params.extra_headers
+    body = {"model": request.model_id, "stream": streams}
+    if forwarded := Forwarded.onto_own_protocol(request):
+        writers = Writers(_body, lambda run: _input(run, request.model), "input", "instructions")
+        content = encode(forwarded_body(call, forwarded, writers) | body)
+        return Post("/responses", content, Taping(ResponsesDecoder(), call, forwarded), headers)
+    body |= {"store": False} | _body(call)
     asks_for_reasoning = call.facts.efforts != () and is_adopted(call, "include") is not False
     if asks_for_reasoning:
         body["include"] = ["reasoning.encrypted_content", *body.get("include", ())]
+    return Post("/responses", json_body(body, request), ResponsesDecoder(), headers, instead)
+
+
+def _body(call: Call) -> dict[str, Any]:
+    request, body = call.request, _parameters(call)
     if request.tools:
         body["tools"] = encoded(request.tools, PROTOCOL, _tool)
+    return body | {"input": _input(request.messages, request.model)}
+
+
+def _input(messages: Sequence[Message], model: str) -> list[Any]:
     # A message and not `instructions`, which the newest models never cache.
-    system, turns = split_system(request.messages)
-    items = encoded(turns, f"{PROTOCOL} {request.model}", lambda m: _items(m, request.model))
+    system, turns = split_system(messages)
+    items = encoded(turns, f"{PROTOCOL} {model}", lambda message: _items(message, model))
     opening = [{"role": "system", "content": system}] if system else []
-    body["input"] = [*opening, *chain.from_iterable(items)]
-    headers = request.params.extra_headers
-    return Post("/responses", json_body(body, request), ResponsesDecoder(), headers, instead)
+    return [*opening, *chain.from_iterable(items)]
 
 
 def _parameters(call: Call) -> dict[str, Any]:

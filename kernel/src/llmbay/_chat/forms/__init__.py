@@ -1,1 +1,1 @@
-"""Messages as the vendors write them. Each protocol has one module that reads its dicts."""
+"""The vendors' forms. Each protocol has a module that reads its messages, and one for answers."""

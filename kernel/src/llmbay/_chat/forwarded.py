@@ -1,0 +1,130 @@
+"""A call that is made for a client who wrote it in a vendor's protocol, as a gateway's calls are.
+
+Middleware sees messages, tools and parameters as in any other call. Beside them lies the form in
+which each came, and a backend of the same protocol sends that form for whatever is unchanged. The
+answer's own form is kept likewise, for whoever can see that it has come through unchanged.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from .._core.operations import Assembler
+from .._core.params import NO_PARAMS
+from .._core.results import Event, Result
+from .messages import Message
+from .reply import Reply
+from .request import Request
+from .tidying import Verbatim
+
+
+class Original(msgspec.Struct, frozen=True):
+    """Entries of a client's history, and the messages that were read from them."""
+
+    messages: tuple[Message, ...]
+    entries: tuple[msgspec.Raw, ...] | None
+    """None if they cannot go to a vendor as they are."""
+
+
+class Tape:
+    """What a server of the client's protocol sent in one attempt."""
+
+    __slots__ = ("body", "frames", "reply", "request")
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.frames: list[tuple[bytes, Sequence[Event], bool]] = []
+        """Each event's data, what was read from it, and whether the answer had ended with it."""
+        self.body: bytes | None = None
+        self.reply: Reply | None = None
+        """The answer before any middleware saw it."""
+
+
+class Forwarded(msgspec.Struct, kw_only=True):
+    """It goes in a call's `context`. A tool's own form is in `tool.memo[Forwarded]`."""
+
+    protocol: str
+    cross: Callable[[Request], Request]
+    """Fits the request to a route of another protocol, or raises if that cannot carry it."""
+    fields: dict[str, Any]
+    """The client's fields that were read as parameters, history or the system prompt."""
+    params: dict[str, Any]
+    """The parameters as they were read."""
+    spelling: dict[str, str]
+    """For a parameter that has a field to itself, the name of that field."""
+    system: tuple[Message, ...]
+    """What was read from a field for the system prompt."""
+    history: tuple[Message, ...]
+    originals: Sequence[Original]
+    has_tools: bool
+    tapes: list[Tape] = []
+    replies: list[Reply] = []
+    """Each attempt's answer before any middleware saw it, on whichever protocol."""
+
+    @staticmethod
+    def onto_own_protocol(request: Request) -> Forwarded | None:
+        """The call's `Forwarded`, if this attempt's route speaks the client's protocol."""
+        found: Forwarded | None = request.context.get(Forwarded)
+        return found if found and found.protocol == request.route.protocol else None
+
+    def tape(self, request: Request) -> Tape:
+        for tape in self.tapes:
+            if tape.request is request:
+                return tape
+        self.tapes.append(Tape(request))
+        return self.tapes[-1]
+
+    def entries(
+        self, messages: tuple[Message, ...], write: Callable[[tuple[Message, ...]], list[Any]]
+    ) -> list[Any]:
+        """A history in the client's own entries. `write` gets each run of changed messages."""
+        by_first: dict[Message, deque[Original]] = defaultdict(deque)
+        for original in self.originals:
+            by_first[original.messages[0]].append(original)
+        entries: list[Any] = []
+        position = changed_from = 0
+        while position < len(messages):
+            alike = by_first.get(messages[position])
+            known = alike.popleft() if alike else Original((), None)
+            end = position + len(known.messages)
+            if known.entries is None or messages[position:end] != known.messages:
+                position += 1
+                continue
+            if changed_from < position:
+                entries += write(messages[changed_from:position])
+            entries += known.entries
+            position = changed_from = end
+        return entries + write(messages[changed_from:]) if changed_from < position else entries
+
+
+def as_the_client_wrote(request: Request) -> Request:
+    """The request with the defaults that the settings give, and none of the library's own."""
+    settings = request.route.settings
+    params = request.params
+    for layer in (settings.models.get(request.model_id), settings):
+        if layer and layer.given():
+            params = params.over(layer.over(NO_PARAMS))
+    return request.replace(params=params, context=request.context | {Verbatim: Verbatim()})
+
+
+class Noting(Assembler):
+    """Assembles as another does, and notes the result."""
+
+    __slots__ = ("_forwarded", "_inner", "add", "read", "spent")
+
+    def __init__(self, inner: Assembler, forwarded: Forwarded) -> None:
+        self._inner, self._forwarded, self.request = inner, forwarded, inner.request
+        self.read, self.add, self.spent = inner.read, inner.add, inner.spent  # type: ignore[method-assign]
+
+    def result(self) -> Result:
+        reply = self._inner.result()
+        assert isinstance(reply, Reply)
+        self._forwarded.replies.append(reply)
+        for tape in self._forwarded.tapes:
+            if tape.request is self.request:
+                tape.reply = reply
+        return reply

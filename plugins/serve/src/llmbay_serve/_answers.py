@@ -1,0 +1,256 @@
+"""Give a client the answer that came out of the chain, in its own protocol.
+
+The server's own bytes are used for as long as they are known to say what middleware has let
+through. From the first difference on, the answer is written anew.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import msgspec
+
+from llmbay import (
+    AnswerWriter,
+    Opaque,
+    Reasoning,
+    ReasoningDelta,
+    Reply,
+    Tape,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+)
+
+from ._json import parse
+from ._protocols import inner
+from ._reading import Asked
+from ._refusal import Refusal
+from ._signatures import MARK, signature_for
+
+Said = TextDelta | ReasoningDelta
+
+
+class _Head(msgspec.Struct, gc=False):
+    type: str | None = None
+
+
+_HEAD = msgspec.json.Decoder(_Head)
+
+
+def whole_answer(asked: Asked, reply: Reply) -> bytes:
+    for tape in asked.forwarded.tapes:
+        if tape.body and _is_unchanged(tape, reply):
+            return tape.body
+    writer = _writer(asked, reply.served_model or reply.model)
+    signature, blocks = signature_for(reply.message), reply.message.blocks
+    thoughts = [block for block in blocks if type(block) is Reasoning and block.text]
+    for block in blocks:
+        if isinstance(block, Text) and block.text:
+            writer.text(block.text, is_refusal=reply.finish_reason == "refusal")
+        elif isinstance(block, Reasoning) and block.text:
+            writer.reasoning(block.text)
+            if signature and block is thoughts[-1]:
+                writer.sign(signature)
+        elif isinstance(block, Opaque) and block.state.protocol == asked.forwarded.protocol:
+            writer.own_block(parse(block.state.data.encode()))
+    _end(writer, asked, reply, None if thoughts else signature)
+    return msgspec.json.encode(writer.body())
+
+
+class StreamedAnswer:
+    """Text and reasoning go out as they come. Tool calls wait for the end of the answer, where a
+    guard may yet change them, and where it is known whether they are whole."""
+
+    def __init__(self, asked: Asked) -> None:
+        self._asked = asked
+        self._playback: _Playback | None = None
+        self._writer: AnswerWriter | None = None
+        self._texts: list[str] = []
+        self._has_thought = False
+
+    @property
+    def more_is_at_hand(self) -> bool:
+        """The next delta has arrived already, so one write can carry both."""
+        return self._writer is None and self._playback is not None and self._playback.has_more
+
+    def add(self, delta: Said) -> bytes:
+        if type(delta) is TextDelta:
+            self._texts.append(delta.text)
+        else:
+            self._has_thought = True
+        if self._writer is None:
+            if self._playback is None and (tapes := self._asked.forwarded.tapes):
+                self._playback = _Playback(tapes[-1], self._asked)
+            if self._playback and (frames := self._playback.confirm(delta)) is not None:
+                return frames
+        writer = self._writer or self._take_over()
+        _say(writer, delta)
+        return writer.take()
+
+    def end(self, reply: Reply) -> bytes:
+        if self._writer is None:
+            tapes = [tape for tape in self._asked.forwarded.tapes if _is_unchanged(tape, reply)]
+            playback = self._playback or (_Playback(tapes[0], self._asked) if tapes else None)
+            if playback and playback.tape in tapes and (rest := playback.rest()):
+                return rest
+        writer = self._writer or self._take_over()
+        if reply.reasoning and not (self._has_thought or self._texts):
+            writer.reasoning(reply.reasoning)
+        if unsent := self._unsent_text(reply):
+            writer.text(unsent)
+        _end(writer, self._asked, reply, signature_for(reply.message))
+        return writer.take() + writer.closing_line
+
+    def _unsent_text(self, reply: Reply) -> str:
+        sent = "".join(self._texts)
+        # Where only the deltas were changed, they are what a reader of the stream is to get.
+        if any(made.text == reply.text for made in self._asked.forwarded.replies):
+            return ""
+        if reply.text.startswith(sent):
+            return reply.text[len(sent) :]
+        message = "The answer was changed after its text had been streamed. Discard that text."
+        raise Refusal(502, message, "answer_changed")
+
+    def _take_over(self) -> AnswerWriter:
+        writer = self._writer = _writer(self._asked, str(self._asked.model))
+        sent = self._playback.sent() if self._playback else []
+        if sent:
+            writer.resume(sent)
+        else:
+            writer.start(Usage(0, 0))
+        for delta in self._playback.unsent if self._playback else ():
+            _say(writer, delta)
+        return writer
+
+
+class _Playback:
+    """Releases a tape's frames as the deltas that were read from them come out of the chain."""
+
+    def __init__(self, tape: Tape, asked: Asked) -> None:
+        self.tape = tape
+        self.unsent: list[Said] = []
+        """Deltas that are confirmed, but whose frames have not gone out."""
+        self._names_events = asked.forwarded.protocol != "chat"
+        self._wants_usage = inner(asked.others, "stream_options", "include_usage")
+        self._released = self._scanned = 0
+        self._expected: list[Said] = []
+        self._is_holding = False
+
+    @property
+    def has_more(self) -> bool:
+        frames = self.tape.frames
+        if self._is_holding or self._scanned == len(frames):
+            return False
+        _, events, is_ending = frames[self._scanned]
+        return len(events) == 1 and type(events[0]) is TextDelta and not is_ending
+
+    def confirm(self, delta: Said) -> bytes | None:
+        """The frames that may go out now, or None if this is not what the server said next."""
+        if not self._expect() or self._expected.pop() != delta:
+            return None
+        if self._expected or self._is_holding:
+            self.unsent.append(delta)
+            return b""
+        self.unsent.clear()
+        return self._release(self._scanned)
+
+    def rest(self) -> bytes | None:
+        """All that is left, unless middleware has kept back a delta."""
+        if self._expect() or not self.tape.frames:
+            return None
+        frames = self._release(len(self.tape.frames), is_last=True)
+        is_closed = self._names_events or self.tape.frames[-1][0].strip() == b"[DONE]"
+        return frames if is_closed else frames + b"data: [DONE]\n\n"
+
+    def sent(self) -> list[dict[str, Any]]:
+        return [parse(data) for data, _, _ in self.tape.frames[: self._released] if b"{" in data]
+
+    def _expect(self) -> bool:
+        """Move on to the next frame that has text or reasoning, and say whether there is one."""
+        frames = self.tape.frames
+        while not self._expected and self._scanned < len(frames):
+            _, events, is_ending = frames[self._scanned]
+            self._scanned += 1
+            self._is_holding |= is_ending
+            for event in reversed(events):
+                if type(event) is ToolCallDelta:
+                    self._is_holding = True
+                elif isinstance(event, (TextDelta, ReasoningDelta)) and event.text:
+                    self._expected.append(event)
+        return bool(self._expected)
+
+    def _release(self, end: int, is_last: bool = False) -> bytes:
+        pieces = []
+        for data, _, _ in self.tape.frames[self._released : end]:
+            if b"\n" in data:
+                data = data.replace(b"\n", b"\ndata:")
+            if self._names_events and (name := _event_name(data)):
+                pieces.append(b"event: %b\n" % name.encode())
+            elif is_last and not self._wants_usage and _is_only_usage(data):
+                continue
+            pieces.append(b"data:%b\n\n" % data)
+        self._released = end
+        return b"".join(pieces)
+
+
+def _event_name(data: bytes) -> str | None:
+    if b"{" not in data:  # Some gateways add [DONE] to any protocol.
+        return None
+    name: str | None = parse(data.replace(b"\ndata:", b" "), _HEAD).type
+    return name if name and name.isprintable() else None
+
+
+def _is_only_usage(data: bytes) -> bool:
+    chunk = parse(data.replace(b"\ndata:", b" ")) if b'"usage"' in data else {}
+    return bool(chunk.get("usage") and not chunk.get("choices"))
+
+
+def _is_unchanged(tape: Tape, reply: Reply) -> bool:
+    made = tape.reply
+    return bool(made and (made.message, made.finish_reason) == (reply.message, reply.finish_reason))
+
+
+def _writer(asked: Asked, model: str) -> AnswerWriter:
+    if asked.others.get("n") not in (None, 1):
+        message = "Several answers (`n`) can only be passed on as the server wrote them. Use n=1."
+        raise Refusal(400, message)
+    writer = AnswerWriter.of(asked.forwarded.protocol, model, os.urandom(12).hex())
+    writer.default_signature = MARK
+    return writer
+
+
+def _say(writer: AnswerWriter, delta: Said) -> None:
+    (writer.text if type(delta) is TextDelta else writer.reasoning)(delta.text)
+
+
+def _end(writer: AnswerWriter, asked: Asked, reply: Reply, signature: str | None) -> None:
+    protocol = asked.forwarded.protocol
+    if signature:
+        writer.sign(signature)
+    # In no protocol can every client tell a cut call from a whole one, so it is left out.
+    for call in reply.tool_calls if reply.whole else ():
+        if protocol == "anthropic":
+            _refuse_unless_object(call)
+        writer.call(call.id, call.name)
+        writer.arguments(call.raw)
+    usage = reply.usage
+    if protocol == "anthropic":
+        usage = usage or Usage(0, 0)  # Its SDK fails without one.
+    elif protocol == "chat" and asked.streams:
+        usage = usage if inner(asked.others, "stream_options", "include_usage") else None
+    writer.end(reply.finish_reason, usage)
+
+
+def _refuse_unless_object(call: ToolCall) -> None:
+    try:
+        msgspec.json.decode(call.raw, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        message = (
+            f"The model called {call.name[:100]!r} with arguments that are not a JSON object, "
+            "which Messages cannot carry. Ask again."
+        )
+        raise Refusal(502, message) from None

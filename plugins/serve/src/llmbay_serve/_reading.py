@@ -1,0 +1,178 @@
+"""Turn a request's body into the arguments of a kernel call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from llmbay import Forwarded, LLMError, Message, Options, Original
+
+from ._access import refuse_own_endpoint
+from ._crossing import cross
+from ._entries import Memory, read_entry, read_tools
+from ._json import ENTRIES, FIELDS, parse
+from ._protocols import Protocol
+from ._reach import Reach, reach_of
+from ._refusal import Refusal
+from ._signatures import restored
+
+_NOTHING = Original((Message("user", ()),), ())
+"""Stands for a history that the vendor holds whole, since a call needs a message."""
+_READ_HERE = ("model", "stream", "tools", "messages", "input", "system", "instructions")
+
+
+class Asked(msgspec.Struct):
+    model: object
+    """As the client wrote it."""
+    streams: bool
+    messages: tuple[Message, ...]
+    options: Options
+    forwarded: Forwarded
+    reach: Reach
+    others: dict[str, Any]
+    """The fields that are no parameter of llmbay's."""
+
+
+class Reader:
+    """Reads the requests of one protocol."""
+
+    def __init__(self, protocol: Protocol) -> None:
+        self.protocol = protocol
+        self._entry = Memory(partial(read_entry, protocol.name))
+        self._tools = Memory(read_tools)
+
+    def read(self, body: bytes, headers: Mapping[bytes, bytes]) -> Asked:
+        protocol, written = self.protocol, parse(body, FIELDS)
+        _refuse_misleading_names(written, protocol)
+        originals, own_history, reach = self._history(written.pop(protocol.history_field, None))
+        tools, tools_reach = [], ()
+        if bytes(written.get("tools", b"null")) not in (b"null", b"[]"):
+            tools, tools_reach = self._tools(written.pop("tools"))
+        others = {name: parse(text) for name, text in written.items()}
+        model, streams = others.pop("model", None), others.pop("stream", None)
+        if type(streams) not in (bool, type(None)):
+            raise Refusal(400, "`stream` must be true or false.")
+        if others.get("background"):
+            raise Refusal(400, "The gateway keeps no answers, so it has no `background` mode.")
+        fields: dict[str, Any] = {}
+        if own_history is not None:
+            fields[protocol.history_field] = own_history
+        if "tools" in others:
+            fields["tools"] = others.pop("tools")
+        system: tuple[Message, ...] = ()
+        if protocol.system_field and others.get(protocol.system_field):
+            prompt = fields[protocol.system_field] = others.pop(protocol.system_field)
+            entry = msgspec.json.encode({"role": "system", "content": prompt})
+            original, system_reach = self._entry(entry)
+            system, reach = original.messages, reach + system_reach
+        params, spelling = _take_parameters(others, fields, protocol)
+        sent_on = {
+            name.decode(): headers[name].decode("latin-1")
+            for name in protocol.headers
+            if name in headers
+        }
+        history = tuple([message for each in originals for message in each.messages])
+        forwarded = Forwarded(
+            protocol=protocol.name,
+            cross=partial(cross, protocol.name, others, sent_on),
+            fields=fields,
+            params=params,
+            spelling=spelling,
+            system=system,
+            history=history,
+            originals=originals,
+            has_tools=bool(tools),
+        )
+        options: Any = params | {"context": (forwarded,)}
+        if tools:
+            options["tools"] = [tool.copy_for(None) for tool in tools]
+        if others:
+            options["extra_body"], reach = others, reach + reach_of(others)
+        if sent_on:
+            options["extra_headers"] = sent_on
+        messages = system + history
+        return Asked(
+            model, bool(streams), messages, options, forwarded, reach + tools_reach, others
+        )
+
+    def _history(self, written: msgspec.Raw | None) -> tuple[list[Original], Any, Reach]:
+        """Also gives the field as it can be sent on, or None if it cannot."""
+        is_responses = self.protocol.name == "responses"
+        if written is None and is_responses:
+            return [_NOTHING], [], ()
+        if is_responses and memoryview(written or b"")[:1] == b'"':
+            text = parse(written or b"")
+            entry = msgspec.Raw(msgspec.json.encode({"role": "user", "content": text}))
+            return [Original((Message.user(text),), (entry,))], text, ()
+        if not (entries := parse(written or b"[]", ENTRIES)) and not is_responses:
+            raise Refusal(400, "`messages` must hold at least one message.")
+        originals: list[Original] = []
+        reach: list[tuple[str, str]] = []
+        try:
+            for entry in entries:
+                original, its_reach = self._entry(entry)
+                originals.append(original)
+                reach += its_reach
+        except LLMError as error:
+            place = f"{self.protocol.history_field}[{len(originals)}]"
+            raise Refusal(400, str(error).replace("messages[0]", place, 1)) from None
+        if is_responses:
+            originals = _with_whole_turns(originals)
+        own: list[msgspec.Raw] = []
+        can_be_sent = True
+        for position, original in enumerate(originals):
+            if original.entries is None:
+                message, its_reach = restored(original.messages[0])
+                originals[position], can_be_sent = Original((message,), None), False
+                reach += its_reach
+            else:
+                own += original.entries
+        return originals or [_NOTHING], own if can_be_sent else None, tuple(reach)
+
+
+def _refuse_misleading_names(fields: Mapping[str, Any], protocol: Protocol) -> None:
+    """Servers written in Go would take `Model` for `model`, behind the back of every check."""
+    refuse_own_endpoint(fields)
+    for name in fields:
+        plain = name.casefold()
+        if plain != name and (plain in _READ_HERE or plain in protocol.parameters):
+            raise Refusal(400, f"`{name}` is no field. Write `{plain}`.")
+
+
+def _take_parameters(
+    others: dict[str, Any], fields: dict[str, Any], protocol: Protocol
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Move the fields that are parameters from `others` to `fields`, and say what they mean."""
+    params = {name: value for name, value in protocol.within(others).items() if value is not None}
+    spelling = {}
+    for field in [*others]:
+        if field in protocol.parameters:
+            name, read = protocol.parameters[field]
+            if others[field] in (None, []):
+                del others[field]
+            elif (value := read(others[field])) is not None:
+                if name in spelling:  # Of two spellings of one cap, only one could follow a guard.
+                    del fields[spelling[name]]
+                    value = min(value, params[name])
+                    others[field] = value
+                params[name], spelling[name], fields[field] = value, field, others.pop(field)
+    return params, spelling
+
+
+def _with_whole_turns(originals: list[Original]) -> list[Original]:
+    """The items of one answer become one message, as every other protocol has it."""
+    joined: list[Original] = []
+    for in_answer, group in groupby(originals, lambda each: each.messages[0].role == "assistant"):
+        run = list(group)
+        if in_answer and len(run) > 1:
+            blocks = [block for each in run for block in each.messages[0].blocks]
+            extra = next(filter(None, (each.messages[0].extra for each in run)), None)
+            turn = Message("assistant", tuple(blocks), native=True, extra=extra)
+            entries = tuple([entry for each in run for entry in each.entries or ()])
+            run = [Original((turn,), entries if len(entries) == len(run) else None)]
+        joined += run
+    return joined
