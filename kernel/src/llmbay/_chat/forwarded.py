@@ -55,7 +55,7 @@ class Forwarded(msgspec.Struct, kw_only=True):
     params: dict[str, Any]
     """The parameters as they were read."""
     spelling: dict[str, str]
-    """For a parameter that has a field to itself, the name of that field."""
+    """For each field that is one parameter and no more, the name of that parameter."""
     system: tuple[Message, ...]
     """What was read from a field for the system prompt."""
     history: tuple[Message, ...]

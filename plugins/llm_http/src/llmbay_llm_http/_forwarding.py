@@ -37,11 +37,11 @@ def forwarded_body(call: Call, forwarded: Forwarded, writers: Writers) -> dict[s
         alone = request.replace(messages=(_ANY_QUESTION,), tools=())
         return writers.body(dataclasses.replace(call, request=alone.replace(**changes)))
 
-    body = forwarded.fields | request.params.extra_body
+    body: dict[str, Any] = forwarded.fields | request.params.extra_body
     _change_parameters(body, request, forwarded, written)
     if request.tools:
         tools = [t.memo.get(Forwarded) or written(tools=(t,))["tools"][0] for t in request.tools]
-        body["tools"] = [*tools, *body.get("tools", ())]
+        body["tools"] = tools + list(body.get("tools") or ())
     elif forwarded.has_tools:  # Middleware has taken them all away.
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
@@ -81,7 +81,7 @@ def _change_parameters(
     then = forwarded.params
     if now == then and not request.output:
         return
-    for name, field in forwarded.spelling.items():
+    for field, name in forwarded.spelling.items():
         if now.get(name) != then.get(name):
             body.pop(field, None)
     tools = (Tool("any"),) if request.tools else ()

@@ -277,7 +277,7 @@ class ResponsesDecoder(Decoder):
     def _end(self, fields: dict[str, Any], status: str) -> None:
         response = msgspec.convert(fields, _Response)
         status = response.status if response.status in ("incomplete", "failed") else status
-        if response.error or status not in ("completed", "incomplete"):
+        if response.error or status not in ("completed", "complete", "incomplete"):
             raise VendorError(response.error or {"message": f"the response is {status}"})
         self._close_the_rest(response.output or [])
         for item in self._items:

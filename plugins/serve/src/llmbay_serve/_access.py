@@ -85,7 +85,5 @@ def check_reach(
             may_use(client, other, settings) or other in generation.behind(model)
             for other in (f"{route}/{what}" for route in routes)
         ):
-            message = (
-                f"The request also names the model {what[:100]!r}, which this key may not use."
-            )
+            message = f"The request also names {what[:100]!r}, a model that this key may not use."
             raise Refusal(403, message, "model_not_allowed")

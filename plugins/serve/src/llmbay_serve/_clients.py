@@ -22,6 +22,12 @@ class Client(NamedTuple):
     name: str | None = None
     settings: ClientSettings | None = None
 
+    @property
+    def terms(self) -> list[object]:
+        """Its limits and cap, for a call's `context`."""
+        given = (self.settings.limits, self.settings.cap) if self.settings else ()
+        return [term for term in given if term is not None]
+
 
 class Clients:
     def __init__(self, host: Host) -> None:
@@ -42,9 +48,9 @@ class Clients:
                     return _client(name, settings)
         # Of two who share a key, the later one counts, so a client never gains the owner's rights.
         self._last_seen = seen = {
-            digest: name
+            known: name
             for name in (None, *settings.clients)
-            if (digest := await self._digest_of(name, settings))
+            if (known := await self._digest_of(name, settings))
         }
         for digest in digests:
             if digest in seen:

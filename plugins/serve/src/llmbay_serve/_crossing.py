@@ -19,6 +19,7 @@ _NO_PART_OF_THE_QUESTION = {
 }
 _AS_IF_LEFT_OUT: dict[str, tuple[Any, ...]] = {
     "n": (1,),
+    "logit_bias": ({},),
     "service_tier": ("auto", "default", "standard_only"),
     "modalities": (["text"],),
     "truncation": ("disabled",),
@@ -44,7 +45,11 @@ def cross(
     own = {name: value for name, value in params.extra_body.items() if name in given}
     output, refused = request.output, []
     for name, value in _fields(own):
-        if not value or name in _NO_PART_OF_THE_QUESTION or value in _AS_IF_LEFT_OUT.get(name, ()):
+        if (
+            value in (None, False, "", [])
+            or name in _NO_PART_OF_THE_QUESTION
+            or value in _AS_IF_LEFT_OUT.get(name, ())
+        ):
             continue
         if name in _EFFORT_FIELDS and params.reasoning_effort:
             continue

@@ -72,9 +72,7 @@ def describe(error: Exception, protocol: str, is_owner: bool) -> Failure:
         if status >= 500 and not error.vendor_message:
             _log.warning("%s", error)
             if not is_owner:
-                message = (
-                    f"The model gave no whole answer ({error.code}). The gateway's log says why."
-                )
+                message = f"There is no answer ({error.code}). The gateway's log says why."
     else:
         _log.error("A request failed with %r", error, exc_info=error)
         status, message, code = 500, "The gateway failed. Its log says why.", None

@@ -14,6 +14,8 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from llmbay import AsyncKernel, PluginError, ReasoningDelta, TextDelta
+from llmbay_llm_limits import enable_tenant_limits
+from llmbay_llm_usage import enable_ledger
 
 from . import _embeddings, _models
 from ._access import check_reach, may_use, resolve
@@ -59,6 +61,8 @@ class _Path:
 class Gateway:
     def __init__(self, kernel: AsyncKernel) -> None:
         self._kernel = kernel
+        enable_ledger(kernel.host)
+        enable_tenant_limits(kernel.host)
         self.clients = Clients(kernel.host)
         self._catalogue = _models.Catalogue(kernel)
 
@@ -99,6 +103,7 @@ class Gateway:
             asked = reader.read(body, headers)
         asked.options["model"] = self._admit(visit, asked.model, asked.reach)
         asked.options["tenant"] = visit.client.name
+        asked.options["context"] = [asked.forwarded, *visit.client.terms]
         return asked
 
     async def _answer(self, reader: Reader, visit: _Visit) -> None:
@@ -147,6 +152,7 @@ class Gateway:
                 dimensions=asked.dimensions,
                 extra_body=asked.others,
                 tenant=visit.client.name,
+                context=visit.client.terms,
             )
             await visit.exchange.respond(_embeddings.write_answer(asked, result))
 

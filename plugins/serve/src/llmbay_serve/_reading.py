@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Forwarded, LLMError, Message, Options, Original
+from llmbay import Forwarded, LLMError, Message, Options, Original, Tool
 
 from ._access import refuse_own_endpoint
 from ._crossing import cross
@@ -49,7 +49,8 @@ class Reader:
         protocol, written = self.protocol, parse(body, FIELDS)
         _refuse_misleading_names(written, protocol)
         originals, own_history, reach = self._history(written.pop(protocol.history_field, None))
-        tools, tools_reach = [], ()
+        tools: list[Tool] = []
+        tools_reach: Reach = ()
         if bytes(written.get("tools", b"null")) not in (b"null", b"[]"):
             tools, tools_reach = self._tools(written.pop("tools"))
         others = {name: parse(text) for name, text in written.items()}
@@ -87,7 +88,7 @@ class Reader:
             originals=originals,
             has_tools=bool(tools),
         )
-        options: Any = params | {"context": (forwarded,)}
+        options: Any = dict(params)
         if tools:
             options["tools"] = [tool.copy_for(None) for tool in tools]
         if others:
@@ -104,7 +105,7 @@ class Reader:
         is_responses = self.protocol.name == "responses"
         if written is None and is_responses:
             return [_NOTHING], [], ()
-        if is_responses and memoryview(written or b"")[:1] == b'"':
+        if is_responses and bytes(memoryview(written or b"")[:1]) == b'"':
             text = parse(written or b"")
             entry = msgspec.Raw(msgspec.json.encode({"role": "user", "content": text}))
             return [Original((Message.user(text),), (entry,))], text, ()
@@ -148,18 +149,14 @@ def _take_parameters(
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Move the fields that are parameters from `others` to `fields`, and say what they mean."""
     params = {name: value for name, value in protocol.within(others).items() if value is not None}
-    spelling = {}
+    spelling: dict[str, str] = {}
     for field in [*others]:
         if field in protocol.parameters:
             name, read = protocol.parameters[field]
             if others[field] in (None, []):
                 del others[field]
             elif (value := read(others[field])) is not None:
-                if name in spelling:  # Of two spellings of one cap, only one could follow a guard.
-                    del fields[spelling[name]]
-                    value = min(value, params[name])
-                    others[field] = value
-                params[name], spelling[name], fields[field] = value, field, others.pop(field)
+                params[name], spelling[field], fields[field] = value, name, others.pop(field)
     return params, spelling
 
 

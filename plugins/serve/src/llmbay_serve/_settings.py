@@ -7,6 +7,8 @@ from typing import Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from llmbay import FieldError, RouteSettings, Settings
+from llmbay_llm_limits import TenantLimits
+from llmbay_llm_usage import Cap
 
 KEY_NAME = "LLMBAY_SERVE_KEY"
 _LONGEST_NAME = 200
@@ -17,6 +19,8 @@ class ClientSettings(Settings):
     """The name of the key that this client shows."""
     models: tuple[str, ...]
     """The models, tasks and aliases that it may ask for. `*` stands for any text."""
+    limits: TenantLimits | None = None
+    cap: Cap | None = None
     stored_state: bool = False
     """It may refer to what a vendor stores, which everyone on one provider key shares."""
 

@@ -30,19 +30,19 @@ class _Outline(msgspec.Struct):
 
 def signature_for(message: Message) -> str | None:
     """None where no model would miss anything: it has no state, or is a finished plain answer."""
-    has_state = any(getattr(block, "state", None) for block in message.blocks)
-    if not (has_state and (message.reasoning or message.tool_calls)):
-        return None
-    only_ids = all(
-        type(block) in (Text, ToolCall)
-        and (block.state is None or block.state.protocol == "responses")  # type: ignore[union-attr]
-        for block in message.blocks
-    )
-    if only_ids:
+    if not (
+        (message.reasoning or message.tool_calls) and any(map(_is_needed_back, message.blocks))
+    ):
         return None
     lengths = [len(block.text) for block in message.blocks if type(block) is Text]
     outline = _Outline(message.replace(blocks=tuple(map(_emptied, message.blocks))), lengths)
     return MARK + base64.urlsafe_b64encode(msgspec.json.encode(outline)).decode()
+
+
+def _is_needed_back(block: Block) -> bool:
+    state = getattr(block, "state", None)
+    # The text and calls of Responses have only ids, which mean nothing without its reasoning.
+    return bool(state and (state.protocol != "responses" or type(block) not in (Text, ToolCall)))
 
 
 def _emptied(block: Block) -> Block:

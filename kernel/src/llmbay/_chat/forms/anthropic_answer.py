@@ -24,7 +24,7 @@ class Writer(AnswerWriter):
         self._open: str | None = None
 
     def start(self, usage: Usage | None = None) -> None:
-        message = self._message | {"content": [], "usage": _counts(usage)}
+        message: Json = self._message | {"content": [], "usage": _counts(usage)}
         self.events.append({"type": "message_start", "message": message})
 
     def resume(self, sent: Iterable[Json]) -> None:
