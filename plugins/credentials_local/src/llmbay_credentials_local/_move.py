@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import EllipsisType
 
 from llmbay import AsyncKernel, Kernel, Route, SettingsError
@@ -34,14 +34,20 @@ def set_route(
     keep_key: bool = False,
     provider: str | None = None,
     kernel: Kernel | AsyncKernel | None = None,
+    preset: str | None = None,
+    before_saving: Callable[[], object] = lambda: None,
 ) -> str | None:
     """Return the name under which `key` is stored. With None, the route sends no key.
 
     With `keep_key` in place of `key`, the route takes its present key along.
     `provider` names the section in which to create the route, if there is none of that name yet.
+    `preset` is written in the same step as a key or None. `before_saving` runs under the file's
+    lock, and by raising leaves all as it was.
     """
     if keep_key != (key is ...):
         raise SettingsError("Give one of a key, None for no key, and keep_key=True.")
+    if keep_key and preset:
+        raise SettingsError("A preset needs a key, or None for no key.")
     config, origin = Config(kernel), checked_origin(base_url)
     heading = config.route(route) or (provider and (provider, "routes", route))
     if not heading:
@@ -58,7 +64,8 @@ def set_route(
         )
     url_field, name_field = (*heading, "base_url"), (*heading, "api_key_env")
 
-    def leave_no_headers(old_settings: str) -> None:
+    def check_under_lock(old_settings: str) -> None:
+        before_saving()
         present = config.destination(heading)
         if (fields := present.header_fields) and present.origin != origin:
             raise SettingsError(
@@ -69,19 +76,20 @@ def set_route(
 
     present, auth_field = config.routes().get(route), (*heading, "auth")
     auth = present and present.settings.auth
-    no_auth: dict[str | tuple[str, ...], None] = {auth_field: None} if auth else {}
+    further: dict[str | tuple[str, ...], str | None] = {auth_field: None} if auth else {}
+    further |= {(*heading, "preset"): preset} if preset else {}
     if keep_key and present and auth:
         config.update(
             {url_field: base_url, auth_field: auth},
             must_go_live=True,
-            before_saving=leave_no_headers,
+            before_saving=check_under_lock,
         )
         return present.api_key_env
     if isinstance(key, EllipsisType):
         kept = _with_a_key(config, route).api_key_env or ""
 
         def take_along(old_settings: str) -> None:
-            leave_no_headers(old_settings)
+            check_under_lock(old_settings)
             Keys(kernel).extend(kept, _with_a_key(config, route).base_url or base_url, base_url)
 
         fields: dict[str | tuple[str, ...], str] = {url_field: base_url}
@@ -91,9 +99,9 @@ def set_route(
         return kept
     if key is None:
         config.update(
-            {url_field: base_url, name_field: None, **no_auth},
+            {url_field: base_url, name_field: None, **further},
             must_go_live=True,
-            before_saving=leave_no_headers,
+            before_saving=check_under_lock,
         )
         return None
     secret, stem = checked_key(key), f"KEY_{re.sub('[^A-Z0-9]', '_', route.upper())[:20]}_"
@@ -104,11 +112,11 @@ def set_route(
             unused = (old for old in _long_replaced(stored, stem) if old not in old_settings)
             return {**dict.fromkeys(unused), name: {origin: secret}}
 
-        leave_no_headers(old_settings)
+        check_under_lock(old_settings)
         change_keys(Keys(kernel).path, decide)
 
     config.update(
-        {url_field: base_url, name_field: name, **no_auth}, must_go_live=True, before_saving=store
+        {url_field: base_url, name_field: name, **further}, must_go_live=True, before_saving=store
     )
     return name
 
