@@ -26,9 +26,8 @@ async def key_states(host: Host) -> dict[str, KeyState]:
 
 
 def best_of(states: list[KeyState]) -> KeyState:
-    return min(
-        states, key=lambda key: ("set", "not needed", "unusable", "missing").index(key.state)
-    )
+    best_first = ("set", "signs in", "not needed", "unusable", "missing")
+    return min(states, key=lambda key: best_first.index(key.state))
 
 
 async def endpoint_key_states(host: Host) -> dict[str, list[KeyState]]:
