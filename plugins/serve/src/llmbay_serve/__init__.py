@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from llmbay import AsyncKernel
 
 from ._plugin import Serve
-from ._settings import KEY_NAME
+from ._settings import ADMIN_KEY_NAME, KEY_NAME
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
 
-__all__ = ["KEY_NAME", "Serve", "create_app"]
+__all__ = ["ADMIN_KEY_NAME", "KEY_NAME", "Serve", "create_app"]
 
 
 def create_app(kernel: AsyncKernel | None = None) -> Starlette:

@@ -10,6 +10,7 @@ from starlette.applications import Starlette
 from llmbay import AsyncKernel
 
 from ._gateway import Gateway
+from ._page import Page
 
 
 def build_app(given: AsyncKernel | None) -> Starlette:
@@ -20,5 +21,5 @@ def build_app(given: AsyncKernel | None) -> Starlette:
         async with contextlib.nullcontext() if given else kernel:
             yield
 
-    routes = Gateway(kernel).routes()
+    routes = [*Gateway(kernel).routes(), *Page(kernel).routes()]
     return Starlette(routes=routes, lifespan=lifespan)

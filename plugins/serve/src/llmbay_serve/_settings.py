@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
@@ -11,6 +11,7 @@ from llmbay_llm_limits import TenantLimits
 from llmbay_llm_usage import Cap
 
 KEY_NAME = "LLMBAY_SERVE_KEY"
+ADMIN_KEY_NAME = "LLMBAY_ADMIN_KEY"
 _LONGEST_NAME = 200
 
 
@@ -41,6 +42,8 @@ class ServeSettings(Settings):
     aliases: dict[str, str] = Field(default_factory=dict)
     """Names that clients may use, each for a `route/model-id` or a task."""
     clients: dict[str, ClientSettings] = Field(default_factory=dict)
+    admin_hosts: tuple[Annotated[str, Field(pattern=r"^[\w.-]+$")], ...] = ()
+    """Host names, without a port, to which the Models page answers beside `localhost`."""
     max_body_mb: PositiveInt = 32
     body_timeout: PositiveFloat = 60
     """Seconds in which a request's body has to arrive."""

@@ -9,7 +9,8 @@ import click
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=4000, show_default=True, type=click.IntRange(1, 65535))
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(min=1))
-def serve(host: str, port: int, workers: int) -> None:
+@click.option("--admin", is_flag=True, help="Turn the Models page on, and print a link to it.")
+def serve(host: str, port: int, workers: int, admin: bool) -> None:
     """Run a gateway for OpenAI and Anthropic clients.
 
     Clients show the key in LLMBAY_SERVE_KEY. If there is none, one is made, stored and shown.
@@ -19,6 +20,8 @@ def serve(host: str, port: int, workers: int) -> None:
     _provide_key()
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     click.echo(f"Serving {address}/v1 to OpenAI clients, and {address} to Anthropic's.", err=True)
+    if admin:
+        _open_models_page(address)
     uvicorn.run(
         "llmbay_serve:create_app",
         factory=True,
@@ -53,6 +56,18 @@ def _provide_key() -> None:
             click.echo(f"The gateway's key, stored as {KEY_NAME} in {keys.path}:\n{key}", err=True)
 
     asyncio.run(provide())
+
+
+def _open_models_page(address: str) -> None:
+    """Workers inherit the key. In the link it follows a `#`, which no browser sends to a server."""
+    import os
+    import secrets
+
+    from llmbay_serve import ADMIN_KEY_NAME
+
+    key = os.environ[ADMIN_KEY_NAME] = secrets.token_urlsafe(32)
+    address = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    click.echo(f"The Models page, for this run: {address}/#key={key}", err=True)
 
 
 def llmbay_commands() -> list[click.Command]:
