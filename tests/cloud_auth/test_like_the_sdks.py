@@ -61,7 +61,7 @@ def assert_alike(server, ours, theirs):
         ours()
     with pytest.raises(Exception, match="Seen"):
         theirs()
-    sent, expected = map(essence, server.requests)
+    sent, expected = map(essence, server.requests + server.embeddings.requests)
     assert sent == expected
 
 
@@ -179,6 +179,27 @@ def test_gemini_on_vertex(connect, server, sign_in, streams):
             server,
             lambda: kernel.complete("Hi", model="cloud/gemini-x", max_tokens=50),
             lambda: list(send(**asked)),
+        )
+
+
+@pytest.mark.parametrize("texts", [["One"], ["One", "Two"]])
+@pytest.mark.parametrize("model", ["gemini-embedding-001", "text-embedding-005"])
+def test_embeddings_on_vertex(connect, server, sign_in, model, texts):
+    from google import genai
+
+    sign_in("google").fixed = "made-up-token"
+    server.embeddings.responds(lambda request: Failure(400, "Seen."))
+    fields = {"preset": "vertex", "region": "eu", "project": "acme-1", "auth": "google"}
+    fields["models"] = {model: {"max_batch": 2}}
+    kernel = connect("gemini", base_url=f"{server.url}/v1beta1", **fields)
+    task = {"taskType": "CLUSTERING"}
+    config = {**task, "output_dimensionality": 8, "auto_truncate": False}
+    place = {"project": "acme-1", "location": "eu", "http_options": {"base_url": server.url}}
+    with genai.Client(vertexai=True, **place) as client:
+        assert_alike(
+            server,
+            lambda: kernel.embed(texts, model=f"cloud/{model}", dimensions=8, extra_body=task),
+            lambda: client.models.embed_content(model=model, contents=texts, config=config),
         )
 
 

@@ -1,8 +1,10 @@
-"""Embeddings through batchEmbedContents."""
+"""Embeddings on the Gemini API and on Vertex."""
 
 import pytest
 
-from llmbay import LLMError
+import wire as w
+from llmbay import Kernel, LLMError
+from llmbay_llm_gemini import Gemini
 from llmbay_testing import word_vector
 
 MODEL = "gemini/gemini-embedding-001"
@@ -34,3 +36,36 @@ def test_texts_that_must_be_counted_are_spread_over_requests(kernel, server):
     result = kernel.embed(texts, model=MODEL, dimensions=8)
     assert [vector.tolist() for vector in result.vectors] == [word_vector(t, 8) for t in texts]
     assert [len(request.body["requests"]) for request in server.embeddings.requests] == [10] * 3
+
+
+@pytest.fixture(params=["gemini-embedding-001", "text-embedding-005"])
+def on_vertex(request, server):
+    """Embeds texts that are numbers. The server says that it has cut any that is negative."""
+
+    def respond(received):
+        is_gemini = "content" in received.body
+        if is_gemini:
+            number = int(received.body["content"]["parts"][0]["text"])
+            answer = {"embedding": {"values": [number, 1]}, "truncated": number < 0}
+            return w.http(200, answer | {"usageMetadata": {"promptTokenCount": 2}})
+        [number] = [int(instance["content"]) for instance in received.body["instances"]]
+        entry = {"values": [number, 1], "statistics": {"token_count": 2, "truncated": number < 0}}
+        return w.http(200, {"predictions": [{"embeddings": entry}]})
+
+    server.responds(respond)
+    route = {"preset": "vertex", "region": "eu", "project": "acme-1", "api_key_env": None}
+    settings = {"gemini": {"base_url": f"{server.url}/v1beta1", **route}}
+    with Kernel(settings, [Gemini], discover=False) as kernel:
+        yield lambda *texts: kernel.embed(texts, model=f"gemini/{request.param}")
+
+
+def test_vertex_gives_vectors_in_order(on_vertex):
+    result = on_vertex("3", "1", "2")
+    assert [vector.tolist() for vector in result.vectors] == [[3, 1], [1, 1], [2, 1]]
+    assert result.usage.input_tokens == 6
+
+
+def test_a_vector_that_vertex_marks_as_cut_is_refused(on_vertex):
+    with pytest.raises(LLMError, match=r"texts\[1:2\]") as caught:
+        on_vertex("3", "-1")
+    assert caught.value.code == "context_overflow"

@@ -140,3 +140,11 @@ def test_a_malformed_call_is_billed_and_worth_another_try(read):
     [spent] = caught.value.spent
     assert (spent.usage.input_tokens, spent.usage.output_tokens) == (10, 503)
     assert caught.value.retryable
+
+
+def test_vertex_has_its_own_words_for_a_prompt_that_is_too_long(kernel, server):
+    said = "Unable to submit request because the input token count is 9 but model only supports 8."
+    server.fails(400, said)
+    with pytest.raises(LLMError) as caught:
+        kernel.complete("Hi")
+    assert caught.value.code == "context_overflow"

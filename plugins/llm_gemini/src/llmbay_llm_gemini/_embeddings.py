@@ -1,4 +1,4 @@
-"""Embeddings through batchEmbedContents.
+"""Embeddings on the Gemini API, through batchEmbedContents.
 
 The server cuts a text that is too long without a word, and cannot be told not to. So it is first
 asked to count each text that might be.
@@ -37,21 +37,26 @@ _BODY = msgspec.json.Decoder(_Body)
 
 
 async def embed(call: Call) -> Embeddings:
+    call, shared = take_parameters(call)
     request: EmbedRequest = call.request
-    # Gemini's parameters, such as taskType, go with each text and not with the request.
-    shared: dict[str, Any] = dict(request.params.extra_body)
-    if fixed := shared.keys() & _FIXED:
-        message = f"extra_body cannot change {min(fixed)!r}, which embed's own arguments set."
-        raise LLMError(f"{message} Remove it.", code="invalid_request")
     shared["model"] = model_name(call)
     if request.dimensions:
         shared["outputDimensionality"] = request.dimensions
-    params = request.params.model_copy(update={"extra_body": {}})
-    call = dataclasses.replace(call, request=request.replace(params=params))
     for text in request.texts:
         await _refuse_if_too_long(call, text)
     body = {"requests": [{**shared, "content": _content(text)} for text in request.texts]}
     return await post_embed(call, method_path(call, "batchEmbedContents"), body, _read_vectors, {})
+
+
+def take_parameters(call: Call) -> tuple[Call, dict[str, Any]]:
+    """The call apart from its extra_body, which Google takes with each text."""
+    request: EmbedRequest = call.request
+    parameters = dict(request.params.extra_body)
+    if fixed := parameters.keys() & _FIXED:
+        message = f"extra_body cannot change {min(fixed)!r}, which embed's own arguments set."
+        raise LLMError(f"{message} Remove it.", code="invalid_request")
+    params = request.params.model_copy(update={"extra_body": {}})
+    return dataclasses.replace(call, request=request.replace(params=params)), parameters
 
 
 async def _refuse_if_too_long(call: Call, text: str) -> None:

@@ -52,6 +52,8 @@ EVERY_MODEL = ModelFacts.model_construct(
     # those that are sent at once, and keep a retry from counting many texts again.
     max_batch_tokens=32_768,
 )
+# Some of Vertex's embedding models take only one text at a time.
+EVERY_MODEL_ON_VERTEX = EVERY_MODEL.model_copy(update={"max_batch": 1, "max_batch_tokens": 20_000})
 _LISTED_SIZES = {"inputTokenLimit": "max_input", "outputTokenLimit": "max_output"}
 
 

@@ -9,10 +9,11 @@ from llmbay import Call, Embeddings, Endpoint, Event, LLMError, ModelFacts, Rout
 from llmbay_llm_http import Post, ask, list_models, on_cloud, own_route, with_urls, without_state
 
 from ._embeddings import embed
-from ._models import EVERY_MODEL, MODELS, SUGGESTED, read_page
+from ._models import EVERY_MODEL, EVERY_MODEL_ON_VERTEX, MODELS, SUGGESTED, read_page
 from ._request import encode_request
 from ._settings import GeminiRoute, GeminiSettings, is_on_vertex, method_path, path_to
 from ._stream import ContentDecoder
+from ._vertex_embeddings import embed_on_vertex
 
 _PUBLIC_URL = "https://generativelanguage.googleapis.com/v1beta"
 _ABOUT_A_SIGNATURE = re.compile(r"(?i)thought[ _]?signature")
@@ -37,13 +38,7 @@ class Gemini:
 
     @hookimpl
     def llmbay_embed(self, call: Call) -> Awaitable[Embeddings]:
-        if is_on_vertex(call.route):
-            raise LLMError(
-                f"Route {call.route.name!r} is on Vertex, whose protocol for embeddings is not "
-                "supported. Nothing was sent. Embed on a route of the Gemini API.",
-                code="unsupported",
-            )
-        return embed(call)
+        return embed_on_vertex(call) if is_on_vertex(call.route) else embed(call)
 
     @hookimpl
     async def llmbay_models(self, endpoint: Endpoint) -> dict[str, ModelFacts]:
@@ -54,8 +49,9 @@ class Gemini:
 
 
 def _route(name: str, given: GeminiRoute) -> Route:
-    route = Route(name, given, MODELS, EVERY_MODEL)
-    return on_cloud(route, "vertex", "/v1beta1") if given.preset else route
+    if not given.preset:
+        return Route(name, given, MODELS, EVERY_MODEL)
+    return on_cloud(Route(name, given, MODELS, EVERY_MODEL_ON_VERTEX), "vertex", "/v1beta1")
 
 
 def _attempt(call: Call) -> AsyncGenerator[Event, None]:

@@ -40,6 +40,7 @@ _OVERFLOW = (
     "exceed context limit",
     "request_too_large",
     "exceeds the maximum number of tokens",
+    "because the input token count is",
     "longer than the maximum model length",
     "exceed_context_size_error",
     "exceeds the available context size",
