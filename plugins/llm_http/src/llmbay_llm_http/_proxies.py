@@ -9,6 +9,7 @@ import base64
 import contextlib
 import ipaddress
 import re
+from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
@@ -52,7 +53,7 @@ def proxy_from_environment(origin: str) -> Proxy | None:
     host, port = target.hostname or "", target.port or (443 if target.scheme == "https" else 80)
     if not (address := proxies.get(kind, "").strip()):
         return None
-    exempt = re.findall(r"[^\s,;]+", proxies.get("no", "").lower())
+    exempt = re.findall(r"""[^\s,;|"'“”‘’]+""", proxies.get("no", "").lower())
     if any(_covers(entry, target.scheme, host, port) for entry in exempt):
         return None
     if not exempt and urllib.request.proxy_bypass(host):  # macOS and Windows have their own lists
@@ -77,10 +78,13 @@ def _covers(entry: str, scheme: str, host: str, port: int) -> bool:
         entry = with_port[1]
     if entry == "*":
         return True
+    entry = re.sub(r"[][]", "", entry)
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        return f".{host.rstrip('.')}".endswith(f".{entry.lstrip('*').strip('.')}")
+        if re.fullmatch(r"\d+\.[\d.*]*", entry):  # 10.* is for addresses, and not 10.example.com
+            return False
+        return fnmatchcase(f".{host.rstrip('.')}", f"*.{entry.lstrip('*').strip('.')}")
     with contextlib.suppress(ValueError):
-        return address in ipaddress.ip_network(re.sub(r"[][]", "", entry), strict=False)
-    return False
+        return address in ipaddress.ip_network(entry, strict=False)
+    return fnmatchcase(host, entry)
