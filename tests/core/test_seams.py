@@ -40,6 +40,17 @@ class Chooser:
         return EndpointChoice(*next(self.endpoints), ended=self.outcomes.append)
 
 
+def test_a_chooser_that_fails_on_hearing_the_end_spoils_no_call(scripted_server, caplog):
+    class Faulty:
+        def llmbay_endpoint(self, route):
+            return EndpointChoice(route.base_url, ended=lambda outcome: 1 / 0)
+
+    scripted_server.fails(503).answers("Lima")
+    with Kernel(on_server(scripted_server), [Faulty]) as kernel:
+        assert kernel.complete("Hi").text == "Lima"
+    assert caplog.text.count("ZeroDivisionError") == 2
+
+
 def test_each_attempt_gets_its_own_endpoint_which_hears_how_it_ended(scripted_server, monkeypatch):
     monkeypatch.setenv("A", "key-a")
     monkeypatch.setenv("B", "key-b")

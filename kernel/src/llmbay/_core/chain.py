@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -11,12 +12,13 @@ from typing import Any
 import msgspec
 
 from .bills import Bill, Tab, spent_on
-from .call import Call
+from .call import Call, EndpointChoice
 from .credentials import Credential
 from .errors import LLMError, RouteMoved
 from .generation import Generation
 from .host import Destination, Host
 from .operations import BaseRequest, Operation
+from .plugins import plugin_failure
 from .relay import Relay
 from .results import Delta, Done, Event, FailedAttempt, Spent
 from .routes import Route
@@ -143,7 +145,7 @@ class Chain:
                     if type(event) is Done:
                         begun, told, choice = True, choice, None
                         if told:
-                            told.ended(event.reply)
+                            self._tell(told, event.reply)
                         if failed or len(self._tab) > 1:
                             so_far = {"failed_attempts": tuple(failed), "spent": self.spent}
                             event = Done(event.reply.replace(**so_far))
@@ -157,7 +159,7 @@ class Chain:
                 return
             except BaseException as error:
                 if choice:
-                    choice.ended(error)
+                    self._tell(choice, error)
                 if isinstance(error, LLMError):
                     self._list(error, request)
                     error.spent = self.spent
@@ -171,6 +173,14 @@ class Chain:
                     code="no_route",
                 )
             await asyncio.sleep(0)
+
+    def _tell(self, choice: EndpointChoice, outcome: Any) -> None:
+        """A fault in a plugin's bookkeeping must not replace the answer, or the attempt's error."""
+        try:
+            choice.ended(outcome)
+        except Exception as error:
+            message = f"A plugin failed on hearing how an attempt ended: {plugin_failure(error)}"
+            self._host.record("ended_failed", message, level=logging.ERROR)
 
     def _list(self, error: LLMError, request: BaseRequest) -> None:
         error.model, error.failed_attempts = error.model or request.model, tuple(self._failed)
