@@ -12,6 +12,7 @@ from llmbay_conversation import Conversation
 from llmbay_llm_limits import Limits
 from llmbay_llm_pools import Pools
 from llmbay_testing import Answer, Failure
+from llmbay_tokens import charges
 
 NO_RETRY = {"max_retries": 0}
 
@@ -121,6 +122,50 @@ def test_a_conversations_key_does_not_follow_it_to_another_route(house, replicas
         conversation.run("And?")
     conversation.run(api_key="other-key")
     assert [request.key for request in replicas[1].requests] == ["other-key"]
+
+
+@pytest.mark.parametrize("model", [None, "task/chat"])
+def test_a_calls_key_does_not_follow_a_setting_to_another_route(house, replicas, model):
+    def leading_to(name):
+        return {"model": name, "router": {"tasks": {"chat": {"models": [name]}}}}
+
+    old, new, own = [{"base_url": server.answers("ok").url} for server in replicas]
+    routes = {"openai": {"routes": {"house": old, "other": new}}}
+    kernel = house(sections=routes | leading_to("house/m"))
+    source = kernel.host.source("an edit", 500)
+    source.publish(leading_to("other/m"))
+    for ask in (
+        lambda: kernel.complete("Hi", model=model, api_key="acme-key"),
+        lambda: Conversation(kernel, model=model, api_key="acme-key").run("Hi"),
+    ):
+        with pytest.raises(LLMError, match="moved from route 'house' to 'other'"):
+            ask()
+    kernel.complete("Hi", model="other/m", api_key="named")
+    kernel.complete("Hi", model=model, api_key=Credential("bound", origins=new["base_url"]))
+    kernel.complete("Hi", model=model, api_key="with-url", **own)
+    source.publish(leading_to("house/larger"))
+    kernel.complete("Hi", model=model, api_key="acme-key")
+    keys = [[request.key for request in server.requests] for server in replicas]
+    assert keys == [["acme-key"], ["named", "bound"], ["with-url"]]
+
+
+def test_an_attempt_is_priced_by_the_url_that_it_went_to(house, replicas):
+    *pool, own = urls = [server.answers("ok").url for server in replicas]
+    kernel = house(endpoints=[{"base_url": url} for url in pool])
+    replies = [kernel.complete("Hi", base_url=url) for url in (None, None, own)]
+    assert [charge.url for reply in replies for charge in charges(kernel, reply)] == urls
+
+
+def test_a_401_names_the_key_that_was_used(house, replicas, secrets):
+    url = replicas[0].fails(401).url
+    kernel = house(base_url=url, **secrets)
+    for options, remedy in [
+        ({}, "Check the route's key"),
+        ({"api_key": "acme-key"}, "Check the call's api_key="),
+        ({"base_url": url}, "Pass api_key= too"),
+    ]:
+        with pytest.raises(LLMError, match=remedy):
+            kernel.complete("Hi", **options)
 
 
 def test_a_conversation_that_is_a_tool_has_its_callers_tenant(kernel, model):

@@ -69,13 +69,14 @@ class Request(BaseRequest, frozen=True):
             raise LLMError("There is nothing to send. Pass a prompt.", code="invalid_request")
         if system := options.pop("system", None):
             messages.insert(0, _system(system))
-        model = options.pop("model", None) or host.generation.model
+        named = options.pop("model", None) or None
+        model = named or host.generation.model
         if not model:
             raise LLMError(
                 'No model was named. Pass model="route/model-id", or set `model` in the settings.',
                 code="no_route",
             )
-        own = take_own_endpoint(options, host, model)
+        own = take_own_endpoint(options, host, model, named)
         tools = to_tools(wanted, host) if (wanted := options.pop("tools", None)) else ()
         if (output := options.pop("output", None)) is not None:
             output = host.per_kernel(Outputs).convert(output)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from .operations import Assembler
 from .results import Spent
 
@@ -20,11 +22,11 @@ class Bill:
 
     def spent(self) -> Spent | None:
         assembler = self._assembler
-        return assembler.spent() if assembler else self._spent
+        return _spent_by(assembler) if assembler else self._spent
 
     def settle(self, failure: Exception | None) -> None:
         """Let go of the answer, and of a free attempt: a call may retry for hours."""
-        self._spent = self._assembler.spent(failure) if self._assembler else self._spent
+        self._spent = _spent_by(self._assembler, failure) if self._assembler else self._spent
         if self._spent is None:
             for tab in self._tabs:
                 tab.remove(self)
@@ -33,6 +35,11 @@ class Bill:
 
 Tab = list[Bill]
 """The attempts that were made through one part of the chain."""
+
+
+def _spent_by(assembler: Assembler, failure: Exception | None = None) -> Spent | None:
+    spent, route = assembler.spent(failure), assembler.request.route
+    return replace(spent, base_url=route.base_url) if spent and route.chosen_from else spent
 
 
 def spent_on(tab: Tab) -> tuple[Spent, ...]:

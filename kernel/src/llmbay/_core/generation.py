@@ -57,6 +57,8 @@ class Generation:
     _backends: Mapping[str, Plugin] = field(compare=False, repr=False)
     _written: Mapping[str, Written] = field(compare=False, repr=False)
     """For each name that a route has had, what was last written of it, in whichever section."""
+    _earlier_routes: Mapping[str | None, str] = field(compare=False, repr=False)
+    """What `_first_routes` was in the generation before."""
 
     @property
     def sections(self) -> list[Section]:
@@ -114,6 +116,14 @@ class Generation:
         return sorted([*built_in, *hooks], key=lambda hook: hook.rank)
 
     @cached_property
+    def _first_routes(self) -> dict[str | None, str]:
+        """The route to which each alias first led in this kernel. None is the `model` setting."""
+        names: dict[str | None, str] = {None: self.model} if self.model else {}
+        names |= {alias: alias for part in self._parts.values() for alias in part.aliases}
+        now = {n: m.partition("/")[0] for n in names for m in self.behind(names[n])[:1]}
+        return {**now, **self._earlier_routes}
+
+    @cached_property
     def _key_sources(self) -> list[Hook]:
         return self._hooks("llmbay_credential", _ENVIRONMENT)
 
@@ -168,8 +178,9 @@ def build(
     offered = _middleware(parts, routes, previous._offered if previous else {}, findings)
     chain = _claim("middleware", [(m.name, p, m) for p in offered for m in offered[p]])
     number = previous.number + 1 if previous else 1
+    ordered, earlier = in_order(chain.values()), previous._first_routes if previous else {}
     generation = Generation(
-        number, model, routes, in_order(chain.values()), parts, offered, backends, written
+        number, model, routes, ordered, parts, offered, backends, written, earlier
     )
     return generation, findings
 

@@ -43,12 +43,24 @@ def to_tenant(tenant: object) -> str | None:
     return str.__str__(tenant)
 
 
-def take_own_endpoint(options: Any, host: Host, model: str) -> OwnEndpoint | None:
-    """Remove `api_key` and `base_url` from a call's options."""
+def take_own_endpoint(
+    options: Any, host: Host, model: str, named: str | None
+) -> OwnEndpoint | None:
+    """Remove `api_key` and `base_url` from a call's options. `named` is its `model=`, if any."""
     key, base_url = options.pop("api_key", None), options.pop("base_url", None)
     if key is None and base_url is None:
         return None
-    return to_own_endpoint(key, base_url, host.generation.behind(model) or (model,))
+    generation = host.generation
+    own = to_own_endpoint(key, base_url, generation.behind(model) or (model,))
+    first = generation._first_routes.get(named, own.route)
+    if first != own.route and not (own.base_url or (own.key and own.key.origins)):
+        raise LLMError(
+            f"{named or 'The `model` setting'} has moved from route {first!r} to {own.route!r}, "
+            "and the call's api_key= does not follow it. Nothing was sent. Pass "
+            'model="route/model-id" with the key.',
+            code="missing_credential",
+        )
+    return own
 
 
 def to_params(given: Mapping[str, Any]) -> Params:

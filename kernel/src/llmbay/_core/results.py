@@ -52,12 +52,14 @@ class FailedAttempt(msgspec.Struct, frozen=True):
     request_id: str | None = None
 
 
-class Spent(msgspec.Struct, frozen=True):
+class Spent(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one attempt is billed for, whether or not its answer was used."""
 
     model: str
     usage: Usage | None
     served_model: str | None = None
+    base_url: str | None = None
+    """Where it went, if that was chosen for the attempt: a pool's endpoint, or the call's own."""
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -45,8 +45,8 @@ class EmbedRequest(BaseRequest, frozen=True):
                 f"embed takes no {min(unknown)}= (a provider's own parameters go in extra_body).",
                 code="invalid_request",
             )
-        model = options.pop("model", None)
-        if not model or not isinstance(model, str):
+        named = options.pop("model", None)
+        if not named or not isinstance(named, str):
             raise LLMError(
                 'No embedding model was named. Pass model="route/model-id"; the `model` setting '
                 "is for chat.",
@@ -59,8 +59,8 @@ class EmbedRequest(BaseRequest, frozen=True):
         tenant = to_tenant(options.pop("tenant", None))
         context = to_context(options.pop("context", ()))
         # A task's other models are never tried, because their vectors would not compare.
-        model = host.generation.behind(model)[0]
-        own = take_own_endpoint(options, host, model)
+        model = host.generation.behind(named)[0]
+        own = take_own_endpoint(options, host, model, named)
         params = to_params(options)
         return cls(
             _to_texts(texts),

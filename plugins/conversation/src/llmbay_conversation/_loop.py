@@ -74,7 +74,7 @@ class Loop:
                     if history.replied and self.toolbox.streamed:  # a write takes in news too
                         await journal.refresh()  # another process may have selected a model
                     model, effort = selection(self.kernel, history.selected)
-                    self.own_route.check(self.kernel.host, model, options)
+                    self.own_route.check(self.kernel.host, model, history.selected.model, options)
                     pinned = {"model": model, "reasoning_effort": effort_given.get(model) or effort}
                     if history.replied:
                         pinned["tool_choice"] = self._unforced(model, options.get("tool_choice"))

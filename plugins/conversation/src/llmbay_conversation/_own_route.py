@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from llmbay import Host, LLMError
-
-
-def has_own_endpoint(options: Mapping[str, Any]) -> bool:
-    return any(options.get(name) is not None for name in ("api_key", "base_url"))
+from llmbay import Host, LLMError, Request
 
 
 class OwnRoute:
@@ -18,9 +14,15 @@ class OwnRoute:
     def __init__(self) -> None:
         self._name: str | None = None
 
-    def check(self, host: Host, model: str | None, options: Mapping[str, Any]) -> None:
-        if model is None or not has_own_endpoint(options):
+    def check(
+        self, host: Host, model: str | None, selected: str | None, options: Mapping[str, Any]
+    ) -> None:
+        key, url = options.get("api_key"), options.get("base_url")
+        if model is None or (key is None and url is None):
             return
+        if selected is None:
+            # A step always names its model, so ask whether the key may follow the setting.
+            Request.build(host, "?", api_key=key, base_url=url)
         name = host.generation.behind(model)[0].partition("/")[0]
         self._name = self._name or name
         if name != self._name:

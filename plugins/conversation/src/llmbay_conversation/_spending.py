@@ -27,7 +27,7 @@ def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float)
             "from a model without a price. Go on without max_cost, or start a new conversation."
         )
     spent = billed + history.reserved
-    needed = _dearest(kernel, request.model, estimate(request))
+    needed = _dearest(kernel, request)
     if spent + needed > cap:
         raise _stop(
             f"This conversation has spent ${spent:.4g} of its max_cost of ${cap:g}, and the next "
@@ -36,15 +36,16 @@ def reserve(kernel: AsyncKernel, history: History, request: Request, cap: float)
     return needed
 
 
-def _dearest(kernel: AsyncKernel, selected: str, sent: int) -> float:
+def _dearest(kernel: AsyncKernel, request: Request) -> float:
+    sent, own_url = estimate(request), request.own.base_url if request.own else None
     generation, dearest = kernel.host.generation, 0.0
-    for model in generation.behind(selected):
+    for model in generation.behind(request.model):
         route_name, _, model_id = model.partition("/")
         if (route := generation.routes.get(route_name)) is None:
             continue  # nothing can be sent to it
         window = route.facts(model_id).context_window
         usage = Usage(min(sent, window or sent), 0)
-        if (price := cost(kernel, Spent(model, usage))) is None:
+        if (price := cost(kernel, Spent(model, usage, base_url=own_url))) is None:
             raise _stop(
                 f"max_cost cannot be kept, because {model} has no known price. Give the model a "
                 "`price` in the settings, or go on without max_cost."

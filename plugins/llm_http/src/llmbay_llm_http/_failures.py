@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from llmbay import Endpoint, ErrorCode, LLMError
+from llmbay import Call, Endpoint, ErrorCode, LLMError
 
 from ._settings import HttpRouteSettings
 
@@ -102,6 +102,7 @@ _BLOCKED = (
     "That is the page of a firewall or proxy, and not the API's answer. Check base_url, and that "
     "this network is allowed to reach it."
 )
+_NO_KEY_AT_OWN_URL = "Pass api_key= too, since a call's own base_url= never gets the route's key."
 _REMEDIES: dict[ErrorCode, str] = {
     "auth": "Check the route's key.",
     "quota": "Add credit, or use another key or route.",
@@ -134,6 +135,8 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
     how = f"HTTP {status}" if status >= 300 else "an error in its stream"
     answered = f"Route {endpoint.route.name!r} answered with {how}"
     remedy = _REMEDIES.get(code, "Check the model's name and base_url." if status == 404 else "")
+    if code == "auth" and isinstance(endpoint, Call) and endpoint.request.own:
+        remedy = "Check the call's api_key=." if endpoint.key else _NO_KEY_AT_OWN_URL
     if headers.get("cf-mitigated") == "challenge" or (status == 403 and _is_a_page(text)):
         code, remedy = "bad_response", _BLOCKED
     failure = LLMError(

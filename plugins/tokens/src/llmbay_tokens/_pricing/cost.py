@@ -69,7 +69,7 @@ def charge_on(route: Route | None, spent: Spent) -> Charge:
         return Charge(spent, now, _cost_at_price(price, spent.usage))
     if spent.usage and spent.usage.reported_cost is not None:
         return Charge(spent, now, spent.usage.reported_cost)
-    return Charge(spent, now, url=route.base_url if route else None)
+    return Charge(spent, now, url=spent.base_url or (route.base_url if route else None))
 
 
 def _cost_at_price(price: Price, usage: Usage) -> float:
