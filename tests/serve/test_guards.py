@@ -1,0 +1,113 @@
+"""What middleware changes is what the vendor and the client get, also on one protocol."""
+
+import pytest
+
+from gateway_fixtures import PROTOCOLS, TOOLS, question
+from llmbay import Done, Middleware, Text, TextDelta, ToolCall
+
+
+class Guard:
+    def __init__(self, ask=lambda request: request, delta=None, block=None):
+        self._ask, self._delta, self._block = ask, delta, block
+
+    def llmbay_middleware(self):
+        return [Middleware("guard", self._run)]
+
+    async def _run(self, request, call_next):
+        async for event in call_next(self._ask(request)):
+            if type(event) is TextDelta and self._delta:
+                event = TextDelta(self._delta(event.text))
+            elif type(event) is Done and self._block:
+                event = Done(event.reply.replace(message=mapped(event.reply.message, self._block)))
+            yield event
+
+
+def mapped(message, change):
+    return message.replace(blocks=tuple(filter(None, map(change, message.blocks))))
+
+
+def hidden(text):
+    return text.replace("4111", "[card]")
+
+
+def redacted(block):
+    return block.replace(text=hidden(block.text)) if type(block) is Text else block
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_redacted_message_is_sent_and_the_others_keep_their_form(start_gateway, upstream, protocol):
+    def redact(request):
+        return request.replace(messages=tuple(mapped(m, redacted) for m in request.messages))
+
+    field = "input" if protocol == "responses" else "messages"
+    kind = "input_text" if protocol == "responses" else "text"
+    history = [
+        {"role": "user", "content": "Hi", "novel": 1},
+        {"role": "assistant", "content": "Yes?"},
+        {"role": "user", "content": [{"type": kind, "text": "Pay 4111"}, {"type": "input_novel"}]},
+    ]
+    system = {"responses": {"instructions": "Not 4111"}, "messages": {"system": "Not 4111"}}
+    body = question(protocol, novel=2, **system.get(protocol, {})) | {field: history}
+
+    start_gateway(Guard(redact)).send(protocol, body)
+
+    [received] = upstream.requests
+    assert b"4111" not in received.content
+    assert received.content.count(b"[card]") == (1 if protocol == "chat" else 2)
+    assert received.body[field][-3:-1] == history[:2]
+    assert received.body[field][-1]["content"][1] == {"type": "input_novel"}
+    assert received.body["novel"] == 2
+
+
+def test_changed_parameters_and_tools_are_sent(start_gateway, upstream):
+    def tighten(request):
+        request.tools[0].description = "Checked."
+        params = request.params.model_copy(update={"max_tokens": 5, "seed": None})
+        return request.replace(params=params, tools=request.tools[:1])
+
+    tools = [*TOOLS["chat"], {"type": "function", "function": {"name": "wipe"}}]
+    body = question("chat", tools=tools, max_completion_tokens=900, seed=1, top_p=0.5)
+    start_gateway(Guard(tighten)).send("chat", body)
+
+    sent = upstream.requests[0].body
+    assert sent.keys() == {"model", "stream", "messages", "tools", "max_tokens", "top_p"}
+    assert sent["max_tokens"] == 5
+    assert [tool["function"]["description"] for tool in sent["tools"]] == ["Checked."]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_client_gets_the_changed_answer(start_gateway, upstream, protocol, stream):
+    def change(block):
+        return None if type(block) is ToolCall and block.name == "wipe" else redacted(block)
+
+    gateway = start_gateway(Guard(delta=hidden, block=change))
+    calls = [("wipe", {}), ("weather", {"city": "Oslo"})]
+    upstream.answers("It is ", "4111", ".", reasoning="Hm.", calls=calls)
+
+    response = gateway.send(protocol, question(protocol, stream=stream))
+
+    assert ("4111" in response.text, "wipe" in response.text) == (False, False)
+    assert "Oslo" in response.text
+    if not stream:
+        assert "It is [card]." in response.text
+    elif protocol == "responses":
+        final = response.events[-1]["response"]["output"]
+        assert [item["type"] for item in final] == ["reasoning", "message", "reasoning", "function_call"]
+        assert final[1]["content"][0]["text"] == "It is [card]."
+        numbers = [event["sequence_number"] for event in response.events]
+        assert numbers == list(range(len(numbers)))
+    elif protocol == "messages":
+        deltas = [e for e in response.events if "text" in e.get("delta", ())]
+        assert [(e["index"], e["delta"]["text"]) for e in deltas] == [(1, "It is "), (1, "[card]"), (1, ".")]
+    else:
+        texts = [e["choices"][0]["delta"].get("content") or "" for e in response.events]
+        assert "".join(texts) == "It is [card]."
+
+
+def test_text_that_is_changed_after_it_was_streamed_ends_in_an_error(start_gateway, upstream):
+    upstream.answers("4111")
+
+    response = start_gateway(Guard(block=redacted)).send("chat", question("chat", stream=True))
+
+    assert response.events[-1]["error"]["code"] == "answer_changed"
