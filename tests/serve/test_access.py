@@ -51,7 +51,9 @@ def test_clients_and_their_keys_change_while_it_runs(gateway, llmbay_home):
 
     save("credentials.yaml", {"TEAM_KEY": "first-key"})
     assert status("first-key") == 401
-    save("settings.yaml", {"serve": {"clients": {"a": {"api_key_env": "TEAM_KEY", "models": ["*"]}}}})
+    save(
+        "settings.yaml", {"serve": {"clients": {"a": {"api_key_env": "TEAM_KEY", "models": ["*"]}}}}
+    )
     assert status("first-key") == 200
     save("credentials.yaml", {"TEAM_KEY": "second-key"})
     assert [status("first-key"), status("second-key")] == [401, 200]
@@ -70,14 +72,20 @@ def test_a_client_gets_only_its_models(with_team, upstream):
     assert status("messages", fallbacks=[{"model": "big"}]) == 403
     assert status("messages", tools=[{"type": "advisor_1", "name": "a", "model": "big"}]) == 403
     assert status(Model="big") == status(model="chat/small-/../big") == 400
-    assert gateway.send("/v1/embeddings", {"model": "chat/big", "input": "a"}, TEAM_KEY).status == 403
+    assert (
+        gateway.send("/v1/embeddings", {"model": "chat/big", "input": "a"}, TEAM_KEY).status == 403
+    )
     assert not upstream.requests
     assert status(model="fast", models=["small-1"], metadata={"model": "big"}) == 200
 
 
 def test_stored_state_needs_leave(with_team, upstream, start_gateway):
     state = {"protocol": "responses", "data": '{"type":"item_reference","id":"msg_1"}'}
-    message = {"role": "assistant", "model": "responses/m", "blocks": [{"type": "opaque", "state": state}]}
+    message = {
+        "role": "assistant",
+        "model": "responses/m",
+        "blocks": [{"type": "opaque", "state": state}],
+    }
     outline = base64.urlsafe_b64encode(json.dumps({"message": message, "lengths": []}).encode())
     forged = {"type": "reasoning", "encrypted_content": f"llmbay-1.{outline.decode()}"}
     cases = [
@@ -89,7 +97,14 @@ def test_stored_state_needs_leave(with_team, upstream, start_gateway):
         ("responses", {"input": [forged, {"role": "user", "content": "Hi"}]}),
         ("responses", {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
         ("messages", {"container": "container_1"}),
-        ("chat", {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}]}),
+        (
+            "chat",
+            {
+                "messages": [
+                    {"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}
+                ]
+            },
+        ),
     ]
 
     def statuses(gateway):
@@ -114,7 +129,9 @@ def test_a_request_chooses_no_url_key_or_file(gateway, upstream, tmp_path):
     assert not upstream.requests
 
     properties = {"a": {"$ref": uri}, "b": {"$ref": f"{upstream.url}/schema"}}
-    tools = [{"type": "function", "function": {"name": "f", "parameters": {"properties": properties}}}]
+    tools = [
+        {"type": "function", "function": {"name": "f", "parameters": {"properties": properties}}}
+    ]
     upstream.answers(calls=[("f", {"a": 1, "b": 2})])
     gateway.send("chat", question("chat", tools=tools))
     gateway.send("chat", question("chat", "messages", image(f"{upstream.url}/cat.png")))
@@ -189,4 +206,7 @@ def test_models_are_listed_counted_and_embedded(with_team, upstream):
     assert 80 < counts[1] - counts[0] < 200
     floats = ask("embeddings", {"model": "fast", "input": ["a", "b"]})["data"]
     packed = ask("embeddings", {"model": "fast", "input": "b", "encoding_format": "base64"})["data"]
-    assert memoryview(base64.b64decode(packed[0]["embedding"])).cast("f").tolist() == floats[1]["embedding"]
+    assert (
+        memoryview(base64.b64decode(packed[0]["embedding"])).cast("f").tolist()
+        == floats[1]["embedding"]
+    )

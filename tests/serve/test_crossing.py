@@ -28,13 +28,18 @@ def test_a_signature_returns_to_its_maker_and_to_nobody_else(gateway, upstream):
     upstream.answers("Well.", reasoning="Hm.").answers("Yes.")
     asked = question("messages", "responses")
     said = gateway.send("messages", asked).json["content"]
-    asked["messages"] += [{"role": "assistant", "content": said}, {"role": "user", "content": "So?"}]
+    asked["messages"] += [
+        {"role": "assistant", "content": said},
+        {"role": "user", "content": "So?"},
+    ]
 
     gateway.send("messages", asked)
     gateway.send("messages", asked | {"model": "messages/m"})
 
     assert upstream.requests[1].body["input"][1]["encrypted_content"] == "encrypted-1"
-    assert upstream.requests[2].body["messages"][1]["content"] == [{"type": "text", "text": "Well."}]
+    assert upstream.requests[2].body["messages"][1]["content"] == [
+        {"type": "text", "text": "Well."}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -77,5 +82,8 @@ def test_a_call_is_passed_on_as_written_and_a_cut_one_not_at_all(gateway, upstre
     upstream.answers("So", calls=[("weather", '{"city": "Os')], finish="length")
     cut = gateway.send("responses", asked).json
 
-    assert (whole["output"][0]["name"], whole["output"][0]["arguments"]) == ("unheard_of", '{"x": 1.10}')
+    assert (whole["output"][0]["name"], whole["output"][0]["arguments"]) == (
+        "unheard_of",
+        '{"x": 1.10}',
+    )
     assert (cut["status"], [item["type"] for item in cut["output"]]) == ("incomplete", ["message"])

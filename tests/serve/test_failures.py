@@ -18,7 +18,10 @@ def test_an_error_keeps_its_status_and_wait_but_not_the_key(gateway, upstream, p
     if protocol == "chat":
         assert response.json["error"]["code"] == "tpm"
     else:
-        assert (response.json["type"], response.json["error"]["type"]) == ("error", "rate_limit_error")
+        assert (response.json["type"], response.json["error"]["type"]) == (
+            "error",
+            "rate_limit_error",
+        )
 
 
 @pytest.mark.gateway

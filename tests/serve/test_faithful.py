@@ -29,7 +29,10 @@ ODD = {
     },
     "messages": {
         "system": [{"type": "text", "text": "Be brief.", "novel": 1}],
-        "messages": [{"role": "user", "content": "A"}, {"role": "user", "content": [{"type": "x"}]}],
+        "messages": [
+            {"role": "user", "content": "A"},
+            {"role": "user", "content": [{"type": "x"}]},
+        ],
         "thinking": {"type": "enabled", "budget_tokens": 1500},
         "tools": TOOLS["messages"],
     },
@@ -69,7 +72,9 @@ def test_a_stream_keeps_unknown_events_and_only_the_usage_that_was_asked_for(gat
     asked = question("chat", stream=True)
 
     assert gateway.send("chat", asked).events == chunks[:3]
-    assert gateway.send("chat", asked | {"stream_options": {"include_usage": True}}).events == chunks
+    assert (
+        gateway.send("chat", asked | {"stream_options": {"include_usage": True}}).events == chunks
+    )
     assert totals(gateway.kernel)[0].output_tokens == 4
 
 
@@ -91,6 +96,15 @@ def test_defaults_from_the_settings_apply_where_the_client_is_silent(start_gatew
     assert upstream.requests[0].body == expected
 
 
+def test_a_clients_betas_join_the_routes(start_gateway, upstream):
+    route = {"extra_headers": {"Anthropic-Beta": "ours,both"}}
+    gateway = start_gateway(anthropic={"routes": {"messages": route}})
+
+    gateway.send("messages", question("messages"), headers={"anthropic-beta": "both, theirs"})
+
+    assert upstream.requests[0].headers["anthropic-beta"] == "ours,both,theirs"
+
+
 def test_a_call_is_retried_and_fails_over_to_another_protocol(start_gateway, upstream):
     gateway = start_gateway(
         retry={"max_retries": 1},
@@ -98,7 +112,7 @@ def test_a_call_is_retried_and_fails_over_to_another_protocol(start_gateway, ups
     )
     upstream.fails(503, headers={"retry-after": "0"}).answers("Lima")
     again = gateway.send("chat", question("chat", stream=True))
-    upstream.fails(401).answers("Quito")
+    upstream.fails(503, headers={"retry-after": "0"}).answers("Quito")
     other = gateway.send("chat", question("chat") | {"model": "task/any"})
 
     assert [c["choices"][0]["delta"].get("content") for c in again.events] == ["", "Lima", None]

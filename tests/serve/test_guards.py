@@ -35,7 +35,9 @@ def redacted(block):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_redacted_message_is_sent_and_the_others_keep_their_form(start_gateway, upstream, protocol):
+def test_a_redacted_message_is_sent_and_the_others_keep_their_form(
+    start_gateway, upstream, protocol
+):
     def redact(request):
         return request.replace(messages=tuple(mapped(m, redacted) for m in request.messages))
 
@@ -93,13 +95,22 @@ def test_the_client_gets_the_changed_answer(start_gateway, upstream, protocol, s
         assert "It is [card]." in response.text
     elif protocol == "responses":
         final = response.events[-1]["response"]["output"]
-        assert [item["type"] for item in final] == ["reasoning", "message", "reasoning", "function_call"]
+        assert [item["type"] for item in final] == [
+            "reasoning",
+            "message",
+            "reasoning",
+            "function_call",
+        ]
         assert final[1]["content"][0]["text"] == "It is [card]."
         numbers = [event["sequence_number"] for event in response.events]
         assert numbers == list(range(len(numbers)))
     elif protocol == "messages":
         deltas = [e for e in response.events if "text" in e.get("delta", ())]
-        assert [(e["index"], e["delta"]["text"]) for e in deltas] == [(1, "It is "), (1, "[card]"), (1, ".")]
+        assert [(e["index"], e["delta"]["text"]) for e in deltas] == [
+            (1, "It is "),
+            (1, "[card]"),
+            (1, "."),
+        ]
     else:
         texts = [e["choices"][0]["delta"].get("content") or "" for e in response.events]
         assert "".join(texts) == "It is [card]."

@@ -33,7 +33,9 @@ def routes(url):
 
 
 def question(protocol, onto=None, text="Weather?", **fields):
-    history = {"input" if protocol == "responses" else "messages": [{"role": "user", "content": text}]}
+    history = {
+        "input" if protocol == "responses" else "messages": [{"role": "user", "content": text}]
+    }
     cap = {"max_tokens": 100} if protocol == "messages" else {}
     return {"model": f"{onto or protocol}/m", **history, **cap, **fields}
 
@@ -66,7 +68,9 @@ class Address:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
         fields = ({"authorization": f"Bearer {key}"} if key else {}) | (headers or {})
-        connection.request("GET" if body is None else "POST", PATHS.get(path, path), content, fields)
+        connection.request(
+            "GET" if body is None else "POST", PATHS.get(path, path), content, fields
+        )
         return connection
 
     def send(self, *arguments, **options):

@@ -46,6 +46,10 @@ def encode_forwarded(
     model = call.request.model
     writers = Writers(_body, lambda run: merged_turns(run, model)[0], system_field="system")
     body, headers = _addressed(call, forwarded_body(call, forwarded, writers), streams)
+    for name, betas in call.route.params(call.request.model_id).extra_headers.items():
+        if name.lower() == "anthropic-beta":  # The client's own come on top of the route's.
+            both = f"{betas},{headers['anthropic-beta']}".replace(" ", "").split(",")
+            headers["anthropic-beta"] = ",".join(dict.fromkeys(both))
     return encode(body), headers
 
 

@@ -108,7 +108,7 @@ class StreamedAnswer:
     def _unsent_text(self, reply: Reply) -> str:
         sent = "".join(self._texts)
         # Where only the deltas were changed, they are what a reader of the stream is to get.
-        if any(made.text == reply.text for made in self._asked.forwarded.replies):
+        if sent and any(made.text == reply.text for made in self._asked.forwarded.replies):
             return ""
         if reply.text.startswith(sent):
             return reply.text[len(sent) :]

@@ -76,9 +76,9 @@ def _messages(entry: dict[str, Any], protocol: str) -> list[Message]:
     with contextlib.suppress(LLMError):
         return to_messages([entry])
     role = entry.get("role")
+    if not (isinstance(role, str) or (role is None and protocol == "responses")):
+        raise Refusal(400, "Each message needs a `role`.")
     if role is None and entry.get("type") != "function_call_output":
-        if protocol != "responses":
-            raise Refusal(400, "Each message needs a `role`.")
         return [Message("user", (_unknown(entry, protocol),))]
     known = _with_known_parts(entry, protocol, "assistant" if role == "assistant" else "user")
     with contextlib.suppress(LLMError):
