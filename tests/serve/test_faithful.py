@@ -112,7 +112,9 @@ def test_a_call_is_retried_and_fails_over_to_another_protocol(start_gateway, ups
     )
     upstream.fails(503, headers={"retry-after": "0"}).answers("Lima")
     again = gateway.send("chat", question("chat", stream=True))
-    upstream.fails(503, headers={"retry-after": "0"}).answers("Quito")
+    for _ in range(2):
+        upstream.fails(503, headers={"retry-after": "0"})
+    upstream.answers("Quito")
     other = gateway.send("chat", question("chat") | {"model": "task/any"})
 
     assert [c["choices"][0]["delta"].get("content") for c in again.events] == ["", "Lima", None]
