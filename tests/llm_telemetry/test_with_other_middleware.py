@@ -78,7 +78,7 @@ def test_the_whole_chain_through_a_429_a_cut_stream_and_a_move(
     assert reached == [old.url, old.url, new.url, new.url]
     events = [event.name.removeprefix("llmbay.") for event in call.events]
     assert [event for event in events if event != "token_drift"] == [
-        *("route", "fit", "paused", "retry"),
+        *("route", "fit", "paused", "endpoint_down", "retry"),
         *("fit", "retry"),
         *("fit", "repair"),
         "fit",
