@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from llmbay import AsyncKernel, Kernel
+from llmbay import AsyncKernel, Kernel, SettingsError
 from llmbay_credentials_local import Keys, set_route
 from llmbay_settings_file import Config
 from llmbay_testing import ScriptedServer
@@ -163,3 +163,12 @@ async def test_5000_requests_while_endpoint_and_key_flip(settings, monkeypatch, 
     new_connections = max(0, later[1] - descriptors)
     one_for_each_later_request = sum(map(len, seen)) - 1000
     assert later[2] - blocks < one_for_each_later_request + 100 * new_connections
+
+
+def test_a_check_under_the_lock_can_stop_a_move_before_its_key_is_stored(llmbay_home):
+    def refuse():
+        raise SettingsError("Too late.")
+
+    with pytest.raises(SettingsError, match="Too late"):
+        set_route("late", "http://127.0.0.1:1", "a-key", provider="openai", before_saving=refuse)
+    assert not [*llmbay_home.glob("*.yaml")]

@@ -85,7 +85,7 @@ async def page(llmbay_home, monkeypatch, old, in_code):
     monkeypatch.setenv("HOUSE_KEY", OLD_KEY)
     (llmbay_home / "settings.yaml").write_text(
         "serve: {clients: {team: {api_key_env: TEAM_KEY, models: ['*']}}}\n"
-        f"openai:\n  routes:\n    house: &house\n      base_url: {old.url}  # ours\n"
+        f"openai:\n  routes:\n    house: &house\n      base_url: &url {old.url}  # ours\n"
         "      api_key_env: HOUSE_KEY\n"
     )
     async with AsyncKernel(in_code) as kernel:
@@ -185,8 +185,8 @@ async def test_a_default_key_follows_neither_a_preset_nor_a_vendors_route(page, 
     assert await page.key_seen_by(new, "openai") is None
 
 
-async def test_a_move_ends_a_sign_in(page, new):
-    page.config.update({"openai.routes.cloud": {"base_url": new.url + "/a", "auth": "other"}})
+async def test_a_move_ends_a_sign_in(page, old, new):
+    page.config.update({"openai.routes.cloud": {"base_url": old.url, "auth": "other"}})
     await page.do("move", route="cloud", base_url=new.url, key=None)
     assert await page.key_seen_by(new, "cloud") is None
 
@@ -208,10 +208,14 @@ async def test_a_route_with_other_credentials_stays_at_its_origin(page, old, new
     await page.do("move", route="house", base_url=old.url + "/v2", key="sk-typed")
 
 
-async def test_a_route_that_copies_another_does_not_move_with_it(page, old, new):
+@pytest.mark.parametrize(
+    "copy", ["{<<: *house, api_key_env: HOUSE_KEY}", "{base_url: *url, api_key_env: HOUSE_KEY}"]
+)
+async def test_a_route_that_copies_another_does_not_move_with_it(page, old, new, copy):
     with page.config.path.open("a") as file:
-        file.write("    copy: {<<: *house, api_key_env: HOUSE_KEY}\n")
+        file.write(f"    copy: {copy}\n")
     await page.post("move", route="house", base_url=new.url, key=None)
+    assert await page.key_seen_by(old, "copy") == OLD_KEY
     assert page.config.routes()["copy"].base_url == old.url
 
 
@@ -231,6 +235,19 @@ async def test_a_new_key_is_used_wherever_the_old_one_was_kept(page, old, new):
     assert stored.origins == (new.url,)
     in_a_variable = await page.refusal("rotate-key", route="pool", base_url=old.url, key="sk-1")
     assert "where it is" in in_a_variable
+
+
+async def test_a_pool_shows_the_health_of_each_endpoint(page, old):
+    with ScriptedServer() as failing:
+        failing.fails(503)
+        endpoints = [{"base_url": failing.url, "weight": 1e9}, {"base_url": old.url}]
+        page.config.set("openai.routes.pool.endpoints", endpoints)
+        assert (await page.do("try", model="pool/m", prompt="Hello"))["text"] == "old"
+    routes = {route["name"]: route for route in (await page.get()).json()["routes"]}
+    first, second = routes["pool"]["endpoints"]
+    assert sum(first["outcomes"].values()) == 1
+    assert "ok" not in first["outcomes"]
+    assert (second["outcomes"], second["trouble"]) == ({"ok": 1}, None)
 
 
 async def test_an_edit_that_is_outranked_says_so(page):

@@ -148,6 +148,8 @@ def test_a_route_is_added_tried_moved_and_given_a_new_key(page, expect, link, ho
         page.keyboard.type("fast/m\n")
         expect(page.locator("#model-now")).to_have_text("fast/m")
 
+        while another_process.status().model is None:  # It follows a moment later.
+            time.sleep(0.01)
         assert another_process.complete("And Colombia?").text == "Bogota"
         calls = [request for request in other.requests if request.content]
         assert [request.key for request in calls] == ["sk-moved", "sk-rotated"]

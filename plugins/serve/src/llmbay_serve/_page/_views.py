@@ -35,7 +35,7 @@ async def overview(kernel: AsyncKernel) -> dict[str, Any]:
             break
     routes = []
     for name, described in status.routes.items():
-        route = generation.routes[name]
+        route, owner = generation.routes[name], generation.owner(name)
         endpoints = [
             {
                 "base_url": endpoint.base_url,
@@ -51,8 +51,8 @@ async def overview(kernel: AsyncKernel) -> dict[str, Any]:
         routes.append(
             {
                 "name": name,
-                "provider": described.plugin,
-                "has_settings": generation.owner(name).has_settings,
+                "provider": owner.section or owner.plugin,
+                "has_settings": owner.has_settings,
                 "is_pool": bool(route.settings.endpoints),
                 "signs_in": bool(route.settings.auth),
                 "endpoints": endpoints,

@@ -115,7 +115,7 @@ function drawOverview({ model, read_only, refused, warnings }) {
   drawList("#warnings", warnings);
   find("#model-now").textContent = model ?? "none";
   find("#try [name=model]").defaultValue = model ?? "";
-  find("#read-only").textContent = read_only ? `This page cannot change anything. ${read_only}` : "";
+  find("#read-only").textContent = read_only && `This page cannot change anything. ${read_only}`;
   for (const control of document.querySelectorAll(".writes")) control.disabled = !!read_only;
 }
 
@@ -205,7 +205,8 @@ function openKey(route, { base_url }, position) {
     title: `A new key for ${route.name}`,
     advice: `It is only for the server at ${base_url}, and is never shown again.`,
     shown: ["key"],
-    save: () => change("rotate-key", { route: route.name, base_url, position, key: fields.key.value }),
+    save: () =>
+      change("rotate-key", { route: route.name, base_url, position, key: fields.key.value }),
   });
 }
 

@@ -4,9 +4,10 @@ import { counted, find, make } from "./elements.js";
 
 const KEY_TONES = { set: "good", "signs in": "good", unusable: "bad", missing: "warn" };
 
+// A default route that nobody has set up comes last, and its missing key is no fault.
+const inUse = (route) => route.has_settings || route.endpoints[0].key !== "missing";
+
 export function drawRoutes(overview, actions) {
-  // Default routes that nobody has set up come last.
-  const inUse = (route) => route.has_settings || route.endpoints[0].key !== "missing";
   const routes = [...overview.routes].sort((a, b) => inUse(b) - inUse(a));
   const rows = routes.flatMap((route) =>
     route.endpoints.map((endpoint, position) => row(route, endpoint, position, actions)),
@@ -27,13 +28,15 @@ function row(route, endpoint, position, actions) {
       onclick: () => action(route, endpoint, position),
     });
   const hasKey = ["set", "unusable"].includes(endpoint.key);
+  // A pool's list is not edited here, so an endpoint that names no key cannot be given one.
+  const takesKey = !route.signs_in && !(route.is_pool && endpoint.key === "not needed");
   const buttons = make(
     "div",
     { className: "buttons" },
     endpoint.base_url && !route.is_pool && button("Move", actions.move),
-    endpoint.base_url && !route.signs_in && button(hasKey ? "Rotate key" : "Set key", actions.key),
+    endpoint.base_url && takesKey && button(hasKey ? "Rotate key" : "Set key", actions.key),
   );
-  const kind = place ? `${route.provider}, ${place}` : route.provider;
+  const kind = [route.provider !== route.name && route.provider, place].filter(Boolean).join(", ");
   return make(
     "tr",
     {},
@@ -43,7 +46,7 @@ function row(route, endpoint, position, actions) {
     make(
       "td",
       { className: "key" },
-      badge(endpoint.key, KEY_TONES[endpoint.key]),
+      inUse(route) ? badge(endpoint.key, KEY_TONES[endpoint.key]) : badge("not set"),
       note(endpoint.key_fault),
     ),
     make("td", { className: "actions" }, buttons),
