@@ -167,6 +167,17 @@ def test_a_summary_is_made_once_and_the_next_builds_on_it(kernel_with, scripted_
     assert "Answer 0." not in asked[0].messages[0].text
 
 
+def test_a_summary_is_its_tenants_own(kernel_with, scripted_model, chat):
+    kernel, asked = kernel_with(), scripted_model.requests
+    url = "http://127.0.0.1:1"  # a name only: the model is in process
+    for tenant, base_url in [("acme", url), ("acme", None), ("bolt", None), (None, None)]:
+        asked.clear()
+        whose = {"tenant": tenant, "base_url": base_url, "api_key": f"key of {tenant}"}
+        fit(kernel, chat(40), budget=2000, summarize=True, **whose)
+        sent = {(each.tenant, each.own.base_url, each.own.key.reveal()) for each in asked}
+        assert sent == {tuple(whose.values())}
+
+
 async def test_async_code_awaits_its_summary(kernel_with, scripted_model, chat):
     kernel = kernel_with(kind=AsyncKernel)
     scripted_model.answers("A summary that runs on. " * 500)

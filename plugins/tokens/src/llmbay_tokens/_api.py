@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Unpack
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
@@ -30,6 +30,8 @@ from ._plugin import Tokens
 
 _NO_ROUTE = Route("any")
 _NO_MODEL = "any/model"
+# A summary goes where the call would, on the same key and the same bill.
+_WHOSE_CALL = ("tenant", "api_key", "base_url", "context", "timeout")
 
 
 def count(
@@ -107,7 +109,8 @@ def fit(
         return _cutter(kernel.host, messages, fitting, options).finish()
     if isinstance(kernel, AsyncKernel):
         raise TypeError("A summary needs a call. With AsyncKernel, use `await afit(...)`.")
-    return kernel.run(_summarized(kernel.aio, _cutter(kernel.host, messages, fitting, options)))
+    cutter = _cutter(kernel.host, messages, fitting, options)
+    return kernel.run(_summarized(kernel.aio, cutter, options))
 
 
 async def afit(
@@ -122,7 +125,7 @@ async def afit(
     """`fit` that leaves the event loop free while it loads, counts and summarises."""
     fitting = Fitting(budget=budget, summarize=summarize, shorten_system=shorten_system)
     cutter = await asyncio.to_thread(_cutter, kernel.host, messages, fitting, options)
-    return await _summarized(kernel, cutter)
+    return await _summarized(kernel, cutter, options)
 
 
 def _cutter(host: Host, messages: Input, fitting: Fitting, options: Options) -> Cutter:
@@ -145,9 +148,13 @@ def _cutter(host: Host, messages: Input, fitting: Fitting, options: Options) -> 
     )
 
 
-async def _summarized(kernel: AsyncKernel, cutter: Cutter) -> Fitted:
+async def _summarized(kernel: AsyncKernel, cutter: Cutter, options: Options) -> Fitted:
+    kept: dict[str, Any] = {name: value for name, value in options.items() if name in _WHOSE_CALL}
+
     async def ask(prompt: Message, max_tokens: int | None) -> Reply:
-        return await kernel.complete(prompt, model=cutter.request.model, max_tokens=max_tokens)
+        return await kernel.complete(
+            prompt, model=cutter.request.model, max_tokens=max_tokens, **kept
+        )
 
     return cutter.finish(await summary_of(cutter, ask, _meter(kernel.host).summaries))
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import accumulate
 
-from llmbay import Message, Reply
+from llmbay import Message, Reply, Request
 
 from .fitted import Cutter
 from .shorten import shorten_text
@@ -27,7 +27,7 @@ _PROMPT = (
 class SummaryStore:
     """In memory, for one kernel. Pass a durable subclass in `context=` to outlast a restart.
 
-    A key names a model and the messages that were summarised, and is the same in every process.
+    A key names a model, a tenant and the summarised messages, and is the same in every process.
     """
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ async def summary_of(cutter: Cutter, ask: Ask, store: SummaryStore) -> str:
     if not (cutter.summary_room and cutter.dropped):
         return ""
     dropped, counter = cutter.dropped, cutter.counter
-    keys = list(accumulate(dropped, _next_key, initial=cutter.request.model))
+    keys = list(accumulate(dropped, _next_key, initial=_first_key(cutter.request)))
     done = next((n for n in range(len(dropped), 0, -1) if store.get(keys[n]) is not None), 0)
     if (summary := store.get(keys[done])) is None:
         done, summary = 0, ""
@@ -68,6 +68,14 @@ async def summary_of(cutter: Cutter, ask: Ask, store: SummaryStore) -> str:
         elif summary:
             summary = summary.removesuffix(_INCOMPLETE) + _INCOMPLETE
         await store.put(keys[done], summary)
+
+
+def _first_key(request: Request) -> str:
+    """What one tenant's server wrote must not be put into the history of another."""
+    own_url = request.own.base_url if request.own else None
+    if request.tenant is None and own_url is None:
+        return request.model
+    return repr((request.model, request.tenant, own_url))
 
 
 def _next_key(key: str, message: Message) -> str:
