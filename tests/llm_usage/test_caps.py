@@ -7,6 +7,7 @@ import time
 import pytest
 
 from llmbay import AsyncKernel, Kernel, LLMError, Usage
+from llmbay_conversation import Conversation
 from llmbay_llm_usage import Cap, enable_ledger, totals
 from llmbay_testing import Answer
 
@@ -89,6 +90,16 @@ def test_another_plugin_can_supply_the_cap(scripted_model, usage, rows):
         kernel.complete("Hi", tenant="acme", context=[Cap(per_day=1)])
         refusal(kernel, context=[Cap(per_day=1)])
         assert totals(kernel)[0].attempts == rows
+
+
+def test_a_calls_cap_holds_for_a_conversation_that_is_its_tool(scripted_model):
+    scripted_model.answers(calls=[("helper", {"prompt": "Look."})])  # which costs over $7
+    with Kernel(settings(caps={}), [scripted_model]) as kernel:
+        helper = Conversation(kernel).as_tool("helper", "Helps.")
+        outer = Conversation(kernel, tools=[helper], tenant="acme", context=[Cap(per_day=5)])
+        with pytest.raises(LLMError, match="has spent"):
+            outer.run("Hi")
+    assert len(scripted_model.requests) == 1
 
 
 CALLER = """

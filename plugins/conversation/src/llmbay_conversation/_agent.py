@@ -82,6 +82,11 @@ class Agent:
         if caller:
             toolbox.approve, toolbox.caps = self.approve or caller.approve, (*caps, *caller.caps)
         toolbox.tenant = options["tenant"] = options.get("tenant", caller and caller.tenant)
+        if caller and caller.tenant == toolbox.tenant:
+            options["context"] += caller.terms
+        toolbox.terms = tuple(
+            item for item in options["context"] if getattr(item, "follows_tenant", False)
+        )
         own_route = self._own_route if given.get("api_key") is None else OwnRoute()
         loop = Loop(self.kernel, toolbox, self.system, self.max_steps, self.fit, own_route)
         return AsyncTurn(loop.turn(prompt, options, restart, prepare), restart)

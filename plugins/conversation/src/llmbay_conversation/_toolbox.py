@@ -52,6 +52,8 @@ class Toolbox:
     """A reader sets the pace, so any amount of time may pass between two writes."""
     tenant: str | None = None
     """A conversation that runs as one of these tools is on the same tenant's bill."""
+    terms: tuple[object, ...] = ()
+    """What the run's `context` holds for its tenant, such as a cap, which goes with the tenant."""
 
     def marks_for(self, step: int, calls: list[ToolCall]) -> list[CallWaiting]:
         """The entries that hold back those of a reply's calls that need a yes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import (
     NonNegativeFloat,
@@ -20,6 +20,9 @@ from ._policy import LimitPolicy
 
 class TenantLimits(Settings):
     """What is left out is not limited. In `context=`, these are the limits of the call's tenant."""
+
+    follows_tenant: ClassVar[bool] = True
+    """It also holds for a conversation that runs as a tool of the call's own."""
 
     concurrency: PositiveInt | None = None
     requests_per_minute: PositiveFloat | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, SecretStr, field_validator
 
@@ -12,6 +12,9 @@ from llmbay_database import check_url
 
 class Cap(Settings):
     """US dollars for a day or a month of UTC. In `context=`, it is the cap of the call's tenant."""
+
+    follows_tenant: ClassVar[bool] = True
+    """It also holds for a conversation that runs as a tool of the call's own."""
 
     per_day: NonNegativeFloat | None = None
     per_month: NonNegativeFloat | None = None
