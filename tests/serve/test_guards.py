@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway_fixtures import PROTOCOLS, TOOLS, question
+from gateway_fixtures import PROTOCOLS, TOOLS, question, tool_loop
 from llmbay import Done, Middleware, Text, TextDelta, ToolCall
 
 
@@ -122,3 +122,30 @@ def test_text_that_is_changed_after_it_was_streamed_ends_in_an_error(start_gatew
     response = start_gateway(Guard(block=redacted)).send("chat", question("chat", stream=True))
 
     assert response.events[-1]["error"]["code"] == "answer_changed"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_changed_answer_keeps_its_vendors_id(start_gateway, upstream, stream):
+    gateway = start_gateway(Guard(delta=hidden, block=redacted))
+    upstream.answers("4111")
+
+    response = gateway.send("responses", question("responses", stream=stream))
+
+    final = response.events[-1]["response"] if stream else response.json
+    assert (final["id"], final["output"][0]["content"][0]["text"]) == ("resp_1", "[card]")
+
+
+@pytest.mark.gateway
+@pytest.mark.parametrize("texts", [["4111"], ["It is ", "4111"]])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_sdks_read_a_changed_answer(start_gateway, upstream, protocol, stream, texts):
+    gateway = start_gateway(Guard(delta=hidden, block=redacted))
+    upstream.answers(*texts, reasoning="Hm.", calls=[("weather", {"city": "Oslo"})])
+    upstream.answers(*texts)
+
+    arguments, text = tool_loop(gateway, protocol, f"{protocol}/m", stream)
+
+    assert (arguments, text) == ({"city": "Oslo"}, hidden("".join(texts)))
+    signature = {"chat": b"", "responses": b'"encrypted-1"', "messages": b'"signed-1"'}[protocol]
+    assert signature in upstream.requests[1].content

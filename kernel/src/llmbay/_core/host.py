@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +34,12 @@ def default_home() -> Path:
     import platformdirs
 
     return platformdirs.user_config_path("llmbay", appauthor=False)
+
+
+@lru_cache(maxsize=4096)
+def _holder_of(key_name: str) -> Route:
+    """Sources of keys are asked on behalf of a route. This one leads nowhere."""
+    return Route("secret", RouteSettings.model_construct(api_key_env=key_name))
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,8 +95,7 @@ class Host:
 
         It is paired with no endpoint, so it is never to be sent.
         """
-        holder = Route("secret", RouteSettings.model_construct(api_key_env=name))
-        return await self._runtime.started().keys.first(holder)
+        return await self._runtime.started().keys.first(_holder_of(name))
 
     async def key_origins(self, route: Route) -> tuple[str, ...] | None:
         """The origins to which the key of any route, live or not, is bound; None if it is not."""

@@ -17,6 +17,7 @@ from ._decoder import Decoder
 
 Messages = tuple[Message, ...]
 _ANY_QUESTION = Message.user("?")
+_NO_PARAMS = Params.model_construct()
 _EXTRAS = ("extra_body", "extra_headers")
 
 
@@ -85,7 +86,7 @@ def _change_parameters(
         if now.get(name) != then.get(name):
             body.pop(field, None)
     tools = (Tool("any"),) if request.tools else ()
-    before = written(params=Params.model_construct(**then), output=None, tools=tools)
+    before = written(params=_NO_PARAMS.model_copy(update=then), output=None, tools=tools)
     after = written(tools=tools)
     for field in before.keys() - after.keys():
         body.pop(field, None)

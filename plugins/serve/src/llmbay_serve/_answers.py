@@ -13,6 +13,7 @@ import msgspec
 
 from llmbay import (
     AnswerWriter,
+    Delta,
     Opaque,
     Reasoning,
     ReasoningDelta,
@@ -58,7 +59,9 @@ def whole_answer(asked: Asked, reply: Reply) -> bytes:
         elif isinstance(block, Opaque) and block.state.protocol == asked.forwarded.protocol:
             writer.own_block(parse(block.state.data.encode()))
     _end(writer, asked, reply, None if thoughts else signature)
-    return msgspec.json.encode(writer.body())
+    # A client may refer to the answer by its vendor's id.
+    own_id = reply.details.get("id") if _has_own_protocol(asked, reply) else None
+    return msgspec.json.encode(writer.body() | ({"id": own_id} if own_id else {}))
 
 
 class StreamedAnswer:
@@ -117,6 +120,8 @@ class StreamedAnswer:
 
     def _take_over(self) -> AnswerWriter:
         writer = self._writer = _writer(self._asked, str(self._asked.model))
+        if self._playback:
+            writer.events += self._playback.opening()
         sent = self._playback.sent() if self._playback else []
         if sent:
             writer.resume(sent)
@@ -166,6 +171,17 @@ class _Playback:
         is_closed = self._names_events or self.tape.frames[-1][0].strip() == b"[DONE]"
         return frames if is_closed else frames + b"data: [DONE]\n\n"
 
+    def opening(self) -> list[dict[str, Any]]:
+        """Releases the server's first event, for its id, if that is unsent and says nothing."""
+        if self._released or not (self._names_events and self.tape.frames):
+            return []
+        data, events, _ = self.tape.frames[0]
+        is_opening = _event_name(data) in ("response.created", "message_start")
+        if not is_opening or any(isinstance(event, Delta) for event in events):
+            return []
+        self._released = 1
+        return [parse(data)]
+
     def sent(self) -> list[dict[str, Any]]:
         return [parse(data) for data, _, _ in self.tape.frames[: self._released] if b"{" in data]
 
@@ -207,6 +223,10 @@ def _event_name(data: bytes) -> str | None:
 def _is_only_usage(data: bytes) -> bool:
     chunk = parse(data.replace(b"\ndata:", b" ")) if b'"usage"' in data else {}
     return bool(chunk.get("usage") and not chunk.get("choices"))
+
+
+def _has_own_protocol(asked: Asked, reply: Reply) -> bool:
+    return any(tape.request.model == reply.model for tape in asked.forwarded.tapes)
 
 
 def _is_unchanged(tape: Tape, reply: Reply) -> bool:

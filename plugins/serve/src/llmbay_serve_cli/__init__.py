@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+
 import click
 
 
@@ -15,6 +17,7 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
 
     Clients show the key in LLMBAY_SERVE_KEY. If there is none, one is made, stored and shown.
     """
+    _collect_garbage_rarely()
     import uvicorn
 
     _provide_key()
@@ -23,7 +26,7 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
     if admin:
         _open_models_page(address)
     uvicorn.run(
-        "llmbay_serve:create_app",
+        "llmbay_serve_cli:_worker_app",
         factory=True,
         host=host,
         port=port,
@@ -37,6 +40,18 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
         # Longer than clients and load balancers keep an idle connection, so that they close first.
         timeout_keep_alive=75,
     )
+
+
+def _worker_app() -> object:
+    from llmbay_serve import create_app
+
+    _collect_garbage_rarely()
+    return create_app()
+
+
+def _collect_garbage_rarely() -> None:
+    """At Python's usual pace, the objects of streams in flight are searched again and again."""
+    gc.set_threshold(20_000)
 
 
 def _provide_key() -> None:
