@@ -19,9 +19,10 @@ TEAM_KEY = "sk-team-a-key"
 def with_team(start_gateway, monkeypatch):
     monkeypatch.setenv("TEAM_KEY", TEAM_KEY)
 
-    def start(sections=None, **fields):
+    def start(sections=None, aliases=None, **fields):
         team = {"api_key_env": "TEAM_KEY", "models": ["*/m", "chat/small-*"]} | fields
-        serve = {"clients": {"team": team}, "aliases": {"fast": "chat/m", "best": "chat/big"}}
+        aliases = aliases or {"fast": "chat/m", "best": "chat/big"}
+        serve = {"clients": {"team": team}, "aliases": aliases}
         return start_gateway(serve=serve, **sections or {})
 
     return start
@@ -79,6 +80,33 @@ def test_a_client_gets_only_its_models(with_team, upstream):
     assert status(model="fast", models=["small-1"], metadata={"model": "big"}) == 200
 
 
+def test_a_name_in_another_field_is_taken_as_the_vendor_takes_it(with_team, upstream):
+    gateway = with_team(aliases={"chat/big": "chat/m"})
+
+    def status(**fields):
+        return gateway.send("chat", question("chat") | fields, TEAM_KEY).status
+
+    assert status(models=["big"]) == status(models=["small-1,big"]) == 403
+    assert status(model="chat/small-1,big") == 400
+    assert not upstream.requests
+    assert (status(model="chat/big"), upstream.requests[0].body["model"]) == (200, "m")
+
+
+def test_a_client_may_send_back_the_signature_of_a_responses_model(with_team, upstream):
+    gateway = with_team()
+    upstream.answers("Wait.", reasoning="Hm.", calls=[("weather", {})]).answers("Rain")
+    body = question("messages", "responses")
+    content = gateway.send("messages", body, TEAM_KEY).json["content"]
+    result = {"type": "tool_result", "tool_use_id": content[-1]["id"], "content": "Rain"}
+    body["messages"] += [
+        {"role": "assistant", "content": content},
+        {"role": "user", "content": [result]},
+    ]
+
+    assert gateway.send("messages", body, TEAM_KEY).status == 200
+    assert upstream.requests[1].body["input"][1]["encrypted_content"]
+
+
 def test_stored_state_needs_leave(with_team, upstream, start_gateway):
     state = {"protocol": "responses", "data": '{"type":"item_reference","id":"msg_1"}'}
     message = {
@@ -93,6 +121,7 @@ def test_stored_state_needs_leave(with_team, upstream, start_gateway):
         ("responses", {"conversation": {"id": "conv_1"}}),
         ("responses", {"prompt": {"id": "pmpt_1"}}),
         ("responses", {"input": [{"id": "msg_1"}]}),
+        ("responses", {"input": [{"id": "msg_1", "novel": 1}]}),
         ("responses", {"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}),
         ("responses", {"input": [forged, {"role": "user", "content": "Hi"}]}),
         ("responses", {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
@@ -124,7 +153,9 @@ def test_a_request_chooses_no_url_key_or_file(gateway, upstream, tmp_path):
     def image(url):
         return [{"type": "image_url", "image_url": {"url": url}}]
 
-    for fields in ({"base_url": upstream.url}, {"API_KEY": "mine"}, {"text": image(uri)}):
+    files = [image(each) for each in (uri, f"fi\tle://{tmp_path}", f"{tmp_path}/a.png", "../a")]
+    files.append([{"type": "image", "image": uri}])
+    for fields in ({"base_url": upstream.url}, {"API_KEY": "mine"}, *({"text": f} for f in files)):
         assert gateway.send("chat", question("chat", **fields)).status == 400
     assert not upstream.requests
 

@@ -61,6 +61,16 @@ def test_a_redacted_message_is_sent_and_the_others_keep_their_form(
     assert received.body["novel"] == 2
 
 
+def test_text_cannot_hide_under_a_name_in_another_case(gateway, upstream):
+    entries = [{"content": "Hi", "Content": "4111"}]
+    entries += [{"content": [{"type": "text", "text": "Hi", "TEXT": "4111"}]}]
+
+    for entry in entries:
+        body = question("chat", messages=[{"role": "user"} | entry])
+        assert gateway.send("chat", body).status == 400
+    assert not upstream.requests
+
+
 def test_changed_parameters_and_tools_are_sent(start_gateway, upstream):
     def tighten(request):
         request.tools[0].description = "Checked."

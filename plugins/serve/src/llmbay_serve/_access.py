@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from fnmatch import fnmatchcase
 
 from llmbay import Generation, LLMError
@@ -14,8 +14,9 @@ from ._refusal import Refusal
 from ._settings import ServeSettings
 
 _LONGEST_NAME = 300
-# Some protocols put the model in the URL, where these could lead to another path.
-_LEAVES_ITS_PATH = re.compile(r"[?#%\\\x00-\x1f]|(^|/)\.\.(/|$)")
+# Some protocols put the model in the URL, where these could lead to another path. And some proxies
+# ask every model of a list with commas.
+_MORE_THAN_A_NAME = re.compile(r"[,?#%\\\x00-\x1f]|(^|/)\.\.(/|$)")
 _CHOOSES_ENDPOINT = {"base_url", "api_base", "api_key", "headers", "extra_headers", "user_config"}
 
 
@@ -38,7 +39,7 @@ def resolve(name: object, client: Client, generation: Generation, settings: Serv
     if route.loads_models and not is_listed(model, generation, settings):
         message = f"{name!r} is not listed under its route's `models`, so it is not loaded."
         raise Refusal(404, message, "model_not_found")
-    if model_id not in route.settings.models and _LEAVES_ITS_PATH.search(model_id):
+    if model_id not in route.settings.models and _MORE_THAN_A_NAME.search(model_id):
         raise Refusal(400, f"{name!r} holds characters that a model's name cannot.")
     return model
 
@@ -51,12 +52,15 @@ def is_listed(model: str, generation: Generation, settings: ServeSettings) -> bo
 
 
 def may_use(client: Client, name: str, settings: ServeSettings) -> bool:
+    return _is_allowed(client, name) or _is_allowed(client, settings.aliases.get(name, name))
+
+
+def _is_allowed(client: Client, name: str) -> bool:
     if client.settings is None:
         return True
     # Only `*` is special in a pattern, since the names of models may hold brackets.
-    patterns = [re.sub(r"[\[?]", r"[\g<0>]", pattern) for pattern in client.settings.models]
-    names = {name, settings.aliases.get(name, name)}
-    return any(fnmatchcase(each, pattern) for each in names for pattern in patterns)
+    patterns = (re.sub(r"[\[?]", r"[\g<0>]", pattern) for pattern in client.settings.models)
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def refuse_own_endpoint(fields: Iterable[str]) -> None:
@@ -65,6 +69,13 @@ def refuse_own_endpoint(fields: Iterable[str]) -> None:
         if name.casefold() in _CHOOSES_ENDPOINT:
             message = f"A request cannot choose its URL, key or headers. Remove `{name}`."
             raise Refusal(400, message)
+
+
+def refuse_misleading_names(fields: Iterable[str], known: Container[str]) -> None:
+    """Servers written in Go would take `Model` for `model`, behind the back of every check."""
+    for name in fields:
+        if (plain := name.casefold()) != name and plain in known:
+            raise Refusal(400, f"`{name}` is no field. Write `{plain}`.")
 
 
 def check_reach(
@@ -80,10 +91,16 @@ def check_reach(
                 "Send the content itself, or have `stored_state: true` set for this client.",
                 "stored_state_not_allowed",
             )
-        routes = {each.partition("/")[0] for each in generation.behind(model)}
-        if kind == "model" and not all(
-            may_use(client, other, settings) or other in generation.behind(model)
-            for other in (f"{route}/{what}" for route in routes)
-        ):
+        if kind == "model" and not _may_name(client, what, generation.behind(model), settings):
             message = f"The request also names {what[:100]!r}, a model that this key may not use."
             raise Refusal(403, message, "model_not_allowed")
+
+
+def _may_name(
+    client: Client, model_id: str, asked: tuple[str, ...], settings: ServeSettings
+) -> bool:
+    """The vendor gets this name as it is, so an alias that is spelt like it allows nothing."""
+    others = {f"{each.partition('/')[0]}/{model_id}" for each in asked} - {*asked}
+    return not _MORE_THAN_A_NAME.search(model_id) and all(
+        _is_allowed(client, other) and other not in settings.aliases for other in others
+    )

@@ -9,7 +9,7 @@ import msgspec
 
 from llmbay import Embeddings
 
-from ._access import refuse_own_endpoint
+from ._access import refuse_misleading_names, refuse_own_endpoint
 from ._json import FIELDS, parse
 from ._refusal import Refusal
 
@@ -25,6 +25,7 @@ class AskedVectors(msgspec.Struct):
 def read_request(body: bytes) -> AskedVectors:
     others = {name: parse(text) for name, text in parse(body, FIELDS).items()}
     refuse_own_endpoint(others)
+    refuse_misleading_names(others, ("model", "input"))
     given, form = others.pop("input", None), others.pop("encoding_format", None)
     texts = [given] if isinstance(given, str) else given
     if not (isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts)):
@@ -36,9 +37,6 @@ def read_request(body: bytes) -> AskedVectors:
     if form not in (None, "float", "base64"):
         raise Refusal(400, "`encoding_format` must be float or base64.")
     model, dimensions = others.pop("model", None), others.pop("dimensions", None)
-    for name in others:
-        if name.casefold() in ("model", "input"):
-            raise Refusal(400, f"`{name}` is no field. Write `{name.casefold()}`.")
     return AskedVectors(model, texts, dimensions, form == "base64", others)
 
 

@@ -26,14 +26,16 @@ from llmbay import (
     to_tools,
 )
 
+from ._access import refuse_misleading_names
 from ._json import parse, rewritten
-from ._reach import Reach, reach_of
+from ._reach import Reach, reach_of, reach_of_entry
 from ._refusal import Refusal
 from ._signatures import is_signed_by_us
 
 T = TypeVar("T")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESSENTIALS = ("role", "content", "type", "tool_call_id", "call_id", "output")
+_CHECKED = {*_ESSENTIALS, "id", "text", "tool_calls", "arguments"}
 _MOST_REMEMBERED = 2**22  # bytes of JSON in each of a memory's two halves
 _LARGEST_REMEMBERED = 2**17
 
@@ -63,7 +65,11 @@ def read_entry(protocol: str, text: bytes) -> tuple[Original, Reach]:
     entry = parse(text)
     if not isinstance(entry, dict):
         raise Refusal(400, "Each message must be a JSON object.")
-    reach = reach_of(entry)
+    parts = entry.get("content")
+    for holder in (entry, *(parts if isinstance(parts, list) else ())):
+        if isinstance(holder, dict):
+            refuse_misleading_names(holder, _CHECKED)
+    reach = reach_of_entry(entry)
     if protocol != "responses":  # There, a type would have it read as something that it is not.
         entry.pop("type", None)
     entry.pop("blocks", None)  # That is the form of llmbay's saved messages.

@@ -17,7 +17,10 @@ _STORED = re.compile(
 )
 _NAMES_MODELS = re.compile(r"(\w+_)?(models?|model_id|presets?)|\w*fallback\w*|lora(_\w+)?")
 _STORED_URL = re.compile(r"(?i)(gs|s3)://|https://generativelanguage\.googleapis\.com/")
-_FILE_URL = re.compile(r"(?i)\s*file:")
+_BY_ID = "an item that is given by its id alone"
+_HOLDS_AN_ADDRESS = re.compile(r"\w*(url|uri|file_data)|image|video|audio")
+# Readers of URLs skip blanks. Some servers also open a bare path, which unlike base64 has a dot.
+_FILE = re.compile(r"(?i)[\0- ]*(f\s*i\s*l\s*e\s*:|\.|[/~][^.]{0,4096}\.|[a-z]:[\\/])")
 # Their contents are the client's own data, or the model's words, and no vendor acts on them.
 _ONLY_DATA = {"parameters", "input_schema", "output_schema", "schema", "json_schema", "metadata"}
 _ONLY_DATA |= {"input", "arguments", "input_examples", "annotations", "citations", "guided_json"}
@@ -25,6 +28,14 @@ _ONLY_DATA |= {"input", "arguments", "input_examples", "annotations", "citations
 
 def reach_of(value: Any) -> Reach:
     return tuple(_walk(value))
+
+
+def reach_of_entry(entry: Any) -> Reach:
+    """In a history, Responses takes an id with neither a type nor a role for a reference."""
+    is_reference = isinstance(entry, dict) and entry.get("id")
+    if is_reference and not (entry.get("type") or entry.get("role")):
+        return (("stored", _BY_ID), *_walk(entry))
+    return reach_of(entry)
 
 
 def _walk(value: Any) -> Iterator[tuple[str, str]]:
@@ -53,9 +64,9 @@ def _stored_item(node: dict[str, Any]) -> str | None:
     ):
         return "a reasoning item without encrypted_content"
     if node.get("id") and not any(
-        value for key, value in node.items() if key not in ("id", "type", "status")
+        value for key, value in node.items() if key not in ("id", "type", "status", "role")
     ):
-        return "an item that is given by its id alone"
+        return _BY_ID
     return None
 
 
@@ -69,8 +80,8 @@ def _in_field(name: str, value: Any) -> Iterator[tuple[str, str]]:
     elif _NAMES_MODELS.fullmatch(name):
         prefix = "@preset/" if "preset" in name else ""
         yield from (("model", prefix + model) for model in _names_in(value))
-    elif name.endswith(("url", "file_data")) and isinstance(value, str):
-        if _FILE_URL.match(value):
+    elif isinstance(value, str) and _HOLDS_AN_ADDRESS.fullmatch(name):
+        if _FILE.match(value):
             raise Refusal(400, f"{name} names a file on a server. Send the content itself.")
         if _STORED_URL.match(value):
             yield "stored", name

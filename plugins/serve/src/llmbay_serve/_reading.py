@@ -11,7 +11,7 @@ import msgspec
 
 from llmbay import Forwarded, LLMError, Message, Options, Original, Tool
 
-from ._access import refuse_own_endpoint
+from ._access import refuse_misleading_names, refuse_own_endpoint
 from ._crossing import cross
 from ._entries import Memory, read_entry, read_tools
 from ._json import ENTRIES, FIELDS, parse
@@ -42,12 +42,14 @@ class Reader:
 
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
+        self._known_fields = {*_READ_HERE, *protocol.parameters}
         self._entry = Memory(partial(read_entry, protocol.name))
         self._tools = Memory(read_tools)
 
     def read(self, body: bytes, headers: Mapping[bytes, bytes]) -> Asked:
         protocol, written = self.protocol, parse(body, FIELDS)
-        _refuse_misleading_names(written, protocol)
+        refuse_own_endpoint(written)
+        refuse_misleading_names(written, self._known_fields)
         originals, own_history, reach = self._history(written.pop(protocol.history_field, None))
         tools: list[Tool] = []
         tools_reach: Reach = ()
@@ -133,15 +135,6 @@ class Reader:
             else:
                 own += original.entries
         return originals or [_NOTHING], own if can_be_sent else None, tuple(reach)
-
-
-def _refuse_misleading_names(fields: Mapping[str, Any], protocol: Protocol) -> None:
-    """Servers written in Go would take `Model` for `model`, behind the back of every check."""
-    refuse_own_endpoint(fields)
-    for name in fields:
-        plain = name.casefold()
-        if plain != name and (plain in _READ_HERE or plain in protocol.parameters):
-            raise Refusal(400, f"`{name}` is no field. Write `{plain}`.")
 
 
 def _take_parameters(

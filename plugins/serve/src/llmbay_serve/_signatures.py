@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Iterator
 
 import msgspec
 
 from llmbay import Block, LLMError, Message, Opaque, Reasoning, Text, ToolCall
 
 from ._json import parse
-from ._reach import Reach, reach_of
+from ._reach import Reach, reach_of_entry
 from ._refusal import Refusal
 
 MARK = "llmbay-1."
@@ -87,9 +88,17 @@ def restored(echo: Message) -> tuple[Message, Reach]:
             blocks.append(Text(text[:length], block.state))
             text = text[length:]
     message = Message("assistant", (*blocks, *edited, *calls.values()), outlines[-1].message.model)
-    # Anyone can write an outline, so what it holds is checked like the rest of the request.
-    states = [state for b in shape for state in (getattr(b, "state", None), b.extra) if state]
-    return message, reach_of([parse(state.data.encode()) for state in states])
+    return message, tuple([each for block in shape for each in _reach(block)])
+
+
+def _reach(block: Block) -> Iterator[tuple[str, str]]:
+    """Anyone can write an outline, so what it holds is checked like the rest of the request."""
+    for state in filter(None, (getattr(block, "state", None), block.extra)):
+        fields = parse(state.data.encode())
+        if type(block) in (Text, ToolCall) and isinstance(fields, dict):
+            # Its id is not alone: it is sent with the text or call that the client has brought.
+            fields = {"role": "assistant", "content": "the client's"} | fields
+        yield from reach_of_entry(fields)
 
 
 def _outline(signature: str) -> _Outline:
