@@ -1,9 +1,12 @@
 """What middleware changes is what the vendor and the client get, also on one protocol."""
 
+import base64
+import re
+
 import pytest
 
 from gateway_fixtures import PROTOCOLS, TOOLS, question, tool_loop
-from llmbay import Done, Middleware, Text, TextDelta, ToolCall
+from llmbay import Done, Middleware, Reasoning, ReasoningDelta, Text, TextDelta, ToolCall
 
 
 class Guard:
@@ -15,8 +18,8 @@ class Guard:
 
     async def _run(self, request, call_next):
         async for event in call_next(self._ask(request)):
-            if type(event) is TextDelta and self._delta:
-                event = TextDelta(self._delta(event.text))
+            if type(event) in (TextDelta, ReasoningDelta) and self._delta:
+                event = type(event)(self._delta(event.text))
             elif type(event) is Done and self._block:
                 event = Done(event.reply.replace(message=mapped(event.reply.message, self._block)))
             yield event
@@ -31,7 +34,7 @@ def hidden(text):
 
 
 def redacted(block):
-    return block.replace(text=hidden(block.text)) if type(block) is Text else block
+    return block.replace(text=hidden(block.text)) if type(block) in (Text, Reasoning) else block
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -126,12 +129,54 @@ def test_the_client_gets_the_changed_answer(start_gateway, upstream, protocol, s
         assert "".join(texts) == "It is [card]."
 
 
-def test_text_that_is_changed_after_it_was_streamed_ends_in_an_error(start_gateway, upstream):
-    upstream.answers("4111")
+@pytest.mark.parametrize(("text", "reasoning"), [("4111", "Hm."), ("Yes.", "4111")])
+def test_text_that_is_changed_after_it_was_streamed_ends_in_an_error(
+    start_gateway, upstream, text, reasoning
+):
+    upstream.answers(text, reasoning=reasoning)
 
     response = start_gateway(Guard(block=redacted)).send("chat", question("chat", stream=True))
 
     assert response.events[-1]["error"]["code"] == "answer_changed"
+
+
+def test_text_that_is_taken_out_of_every_delta_is_not_sent_at_the_end(start_gateway, upstream):
+    upstream.answers("4111")
+
+    gateway = start_gateway(Guard(delta=lambda text: ""))
+    response = gateway.send("chat", question("chat", stream=True))
+
+    assert "4111" not in response.text
+    assert response.events[-1]["choices"][0]["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_redacted_reasoning_is_not_in_the_signature(start_gateway, upstream, stream):
+    upstream.answers("Yes.", reasoning="Card 4111")
+
+    gateway = start_gateway(Guard(delta=hidden) if stream else Guard(block=redacted))
+    text = gateway.send("messages", question("messages", "responses", stream=stream)).text
+
+    signed = [base64.urlsafe_b64decode(each) for each in re.findall(r"llmbay-1\.([\w=-]*)", text)]
+    assert "Card [card]" in text
+    assert b"4111" not in b"".join(signed)
+
+
+def test_redacted_reasoning_in_a_history_is_what_is_sent(start_gateway, upstream):
+    def redact(request):
+        return request.replace(messages=tuple(mapped(m, redacted) for m in request.messages))
+
+    summary = [{"type": "summary_text", "text": "Card 4111"}]
+    history = [
+        {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "sealed"},
+        {"role": "assistant", "content": "Yes?"},
+        {"role": "user", "content": "Pay"},
+    ]
+
+    start_gateway(Guard(redact)).send("responses", question("responses", input=history))
+
+    expected = history[0] | {"summary": [{"type": "summary_text", "text": "Card [card]"}]}
+    assert upstream.requests[0].body["input"][0] == expected
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -55,6 +55,7 @@ from llmbay_llm_http import (
 
 from ._responses_stream import PROTOCOL, ResponsesDecoder
 
+_REASONING_PARTS = {"summary": "summary_text", "content": "reasoning_text"}
 _CACHE_MARKS = ("prompt_cache_breakpoint",)
 _NO_ENCRYPTION = re.compile(r"(?i)encrypted content is not supported")
 _UNREADABLE = re.compile(r"(?i)encrypted.content|items are not persisted|item with id .rs_")
@@ -193,10 +194,23 @@ def _assistant_items(message: Message, is_maker: bool) -> list[dict[str, Any]]:
             items.append(essential_fields(block, PROTOCOL))
         elif state:
             with_ids |= isinstance(block, Reasoning)
-            items.append(state)
+            items.append(_saying(block.text, state) if isinstance(block, Reasoning) else state)
     while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
         items.pop()
     return items + calls  # some servers refuse a message between a call and its result
+
+
+def _saying(text: str, item: dict[str, Any]) -> dict[str, Any]:
+    """A reasoning item has its own copy of the text, which must not outlast an edit of it."""
+    copies = {name: item[name] for name in _REASONING_PARTS if item.get(name)}
+    for parts in copies.values():
+        pieces = [part.get("text") or "" for part in parts if isinstance(part, dict)]
+        if all(piece.strip() in text for piece in pieces):
+            return item
+    edited = item | {name: [] for name in copies}
+    if text and (name := next(iter(copies), None)):
+        edited[name] = [{"type": _REASONING_PARTS[name], "text": text}]
+    return edited
 
 
 def _result(result: ToolResult) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def whole_answer(asked: Asked, reply: Reply) -> bytes:
         if tape.body and _is_unchanged(tape, reply):
             return tape.body
     writer = _writer(asked, reply.served_model or reply.model)
-    signature, blocks = signature_for(reply.message), reply.message.blocks
+    signature, blocks = _signature(asked, reply), reply.message.blocks
     thoughts = [block for block in blocks if type(block) is Reasoning and block.text]
     for block in blocks:
         if isinstance(block, Text) and block.text:
@@ -73,7 +73,7 @@ class StreamedAnswer:
         self._playback: _Playback | None = None
         self._writer: AnswerWriter | None = None
         self._texts: list[str] = []
-        self._has_thought = False
+        self._thoughts: list[str] = []
 
     @property
     def more_is_at_hand(self) -> bool:
@@ -81,10 +81,7 @@ class StreamedAnswer:
         return self._writer is None and self._playback is not None and self._playback.has_more
 
     def add(self, delta: Said) -> bytes:
-        if type(delta) is TextDelta:
-            self._texts.append(delta.text)
-        else:
-            self._has_thought = True
+        (self._texts if type(delta) is TextDelta else self._thoughts).append(delta.text)
         if self._writer is None:
             if self._playback is None and (tapes := self._asked.forwarded.tapes):
                 self._playback = _Playback(tapes[-1], self._asked)
@@ -101,22 +98,17 @@ class StreamedAnswer:
             if playback and playback.tape in tapes and (rest := playback.rest()):
                 return rest
         writer = self._writer or self._take_over()
-        if reply.reasoning and not (self._has_thought or self._texts):
-            writer.reasoning(reply.reasoning)
-        if unsent := self._unsent_text(reply):
-            writer.text(unsent)
-        _end(writer, self._asked, reply, signature_for(reply.message))
+        made = self._asked.forwarded.replies
+        thought = _unsent(self._thoughts, reply.reasoning, [each.reasoning for each in made])
+        text = _unsent(self._texts, reply.text, [each.text for each in made])
+        if thought and not self._texts:
+            writer.reasoning(thought)
+        if text:
+            writer.text(text)
+        # A signature holds the reasoning, so it must not bring back what a delta was rid of.
+        is_shown_whole = "".join([*self._thoughts, thought]).split() == reply.reasoning.split()
+        _end(writer, self._asked, reply, _signature(self._asked, reply) if is_shown_whole else None)
         return writer.take() + writer.closing_line
-
-    def _unsent_text(self, reply: Reply) -> str:
-        sent = "".join(self._texts)
-        # Where only the deltas were changed, they are what a reader of the stream is to get.
-        if sent and any(made.text == reply.text for made in self._asked.forwarded.replies):
-            return ""
-        if reply.text.startswith(sent):
-            return reply.text[len(sent) :]
-        message = "The answer was changed after its text had been streamed. Discard that text."
-        raise Refusal(502, message, "answer_changed")
 
     def _take_over(self) -> AnswerWriter:
         writer = self._writer = _writer(self._asked, str(self._asked.model))
@@ -227,6 +219,24 @@ def _is_only_usage(data: bytes) -> bool:
 
 def _has_own_protocol(asked: Asked, reply: Reply) -> bool:
     return any(tape.request.model == reply.model for tape in asked.forwarded.tapes)
+
+
+def _unsent(pieces: list[str], final: str, as_made: list[str]) -> str:
+    """What is left to send of the text, or the reasoning, that came out of the chain as `final`."""
+    if pieces and final in as_made:
+        return ""  # If the deltas were changed, they are what a reader of the stream is to get.
+    sent = "".join(pieces)
+    if not final.startswith(sent):
+        message = "The answer was changed after its text had been streamed. Discard that text."
+        raise Refusal(502, message, "answer_changed")
+    return final[len(sent) :]
+
+
+def _signature(asked: Asked, reply: Reply) -> str | None:
+    """Reasoning that middleware has changed gets none, since its state may hold the old text."""
+    as_made = [each.reasoning for each in asked.forwarded.replies]
+    is_changed = as_made and reply.reasoning not in (*as_made, "".join(as_made))
+    return None if is_changed else signature_for(reply.message)
 
 
 def _is_unchanged(tape: Tape, reply: Reply) -> bool:
