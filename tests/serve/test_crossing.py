@@ -46,6 +46,7 @@ def test_a_signature_returns_to_its_maker_and_to_nobody_else(gateway, upstream):
     ("protocol", "onto", "fields", "named"),
     [
         ("chat", "messages", {"n": 2}, "`n`"),
+        ("chat", "messages", {"enable_thinking": False}, "enable_thinking"),
         ("chat", "responses", {"web_search_options": {}}, "web_search_options"),
         ("chat", "messages", {"messages": [{"role": "user", "content": [{"type": "odd"}]}]}, "odd"),
         ("responses", "chat", {"previous_response_id": "resp_1"}, "previous_response_id"),
@@ -64,6 +65,7 @@ def test_a_format_and_parameters_are_carried(gateway, upstream):
     upstream.answers('{"city": "Oslo"}')
     wanted = {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA, "strict": True}}
     fields = {"response_format": wanted, "max_tokens": 50, "n": 1, "frequency_penalty": 0}
+    fields |= {"store": False, "logprobs": False, "top_logprobs": 0}
 
     gateway.send("chat", question("chat", "responses", **fields))
     gateway.send("chat", question("chat", "messages", response_format=wanted, stop="END"))

@@ -18,6 +18,8 @@ _NO_PART_OF_THE_QUESTION = {
     *("reasoning.summary", "reasoning.generate_summary", "thinking.display"),
 }
 _AS_IF_LEFT_OUT: dict[str, tuple[Any, ...]] = {
+    # Elsewhere false and 0 may well ask for something, as `enable_thinking: false` does.
+    **dict.fromkeys(("store", "background", "logprobs", "top_logprobs"), (False,)),
     "n": (1,),
     "logit_bias": ({},),
     "service_tier": ("auto", "default", "standard_only"),
@@ -46,7 +48,7 @@ def cross(
     output, refused = request.output, []
     for name, value in _fields(own):
         if (
-            value in (None, False, "", [])
+            value in (None, "", [])
             or name in _NO_PART_OF_THE_QUESTION
             or value in _AS_IF_LEFT_OUT.get(name, ())
         ):
