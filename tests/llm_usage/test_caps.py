@@ -156,7 +156,9 @@ def test_four_processes_keep_one_cap(scripted_server, postgres_url, store):
 
 @pytest.mark.postgres
 @pytest.mark.parametrize("store", ["postgres", "sqlite"])
-def test_a_hold_lasts_as_long_as_its_process(scripted_server, postgres_url, store):
+def test_a_hold_lasts_as_long_as_its_process_and_is_then_charged(
+    scripted_server, postgres_url, store
+):
     database_url = postgres_url if store == "postgres" else None
     scripted_server.answers("never", hold_after=0).answers("ok")
     capped = over_http(scripted_server, database_url=database_url, lease=1)
@@ -171,9 +173,11 @@ def test_a_hold_lasts_as_long_as_its_process(scripted_server, postgres_url, stor
             process.kill()
             process.wait()
         time.sleep(1.1)
-        kernel.complete(PROMPT, tenant="acme")
-        outcomes = {each.group["outcome"]: each.attempts for each in totals(kernel, by=["outcome"])}
-    assert outcomes == {"lost": 1, "ok": 1}
+        assert "has spent" in str(refusal(kernel, PROMPT))
+        kernel.complete("Hi", tenant="acme")
+        lost, ok = totals(kernel, by=["outcome"])
+    assert (lost.group, lost.attempts, ok.attempts) == ({"outcome": "lost"}, 1, 1)
+    assert (lost.cost, lost.estimated_cost) == (0, pytest.approx(1.14))  # what it had reserved
 
 
 @pytest.mark.postgres

@@ -13,8 +13,9 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from llmbay import LLMError
+from llmbay import LLMError, Spent, Usage
 from llmbay_database import Conflict, Connection
+from llmbay_tokens import Charge
 
 from ._settings import Cap
 from ._tables import Attempt, add, day_of, insert
@@ -26,7 +27,7 @@ _SPENDING = """
 SELECT
     COALESCE(SUM(CASE WHEN day = ? THEN cost + estimated_cost END), 0),
     COALESCE(SUM(cost + estimated_cost), 0),
-    (SELECT COALESCE(SUM(dollars), 0) FROM llmbay_usage_holds WHERE tenant = ? AND expires > ?)
+    (SELECT COALESCE(SUM(dollars), 0) FROM llmbay_usage_holds WHERE tenant = ?)
 FROM llmbay_usage_days WHERE tenant = ? AND day >= ?
 """
 
@@ -49,7 +50,7 @@ def reserve(connection: Connection, holds: Sequence[Hold], lease: float) -> list
         refusals: dict[str, LLMError] = {}
         today = day_of(now)
         for tenant, asked in by_tenant.items():
-            parameters = today, tenant, now, tenant, f"{today[:7]}-01"
+            parameters = today, tenant, tenant, f"{today[:7]}-01"
             [(in_day, in_month, held)] = connection.query(_SPENDING, parameters)
             for hold in asked:
                 attempt = hold.attempt
@@ -72,16 +73,19 @@ def renew(connection: Connection, ids: Collection[str], lease: float) -> None:
 
 
 def write_off_expired(connection: Connection) -> None:
-    """Nobody knows what those attempts cost, so each becomes a row that says so."""
+    """Those attempts were probably sent, so each is charged for its input, as an estimate."""
     expired = connection.query(
-        "SELECT id, time, tenant, route, endpoint, model FROM llmbay_usage_holds "
+        "SELECT id, time, tenant, route, endpoint, model, dollars FROM llmbay_usage_holds "
         "WHERE expires < ? ORDER BY id LIMIT 1000",
         [time.time()],
     )
-    lost = [
-        Attempt(f"{hold}-lost", began, tenant, route, endpoint, model, hold=hold)
-        for hold, began, tenant, route, endpoint, model in expired
-    ]
+    lost = []
+    for hold, began, tenant, route, endpoint, model, dollars in expired:
+        spent = Spent(model, Usage(0, 0, estimated=True))
+        charge = Charge(spent, datetime.fromtimestamp(began, UTC), dollars)
+        lost.append(
+            Attempt(f"{hold}-lost", began, tenant, route, endpoint, model, charge=charge, hold=hold)
+        )
     if lost:
         with suppress(Conflict):  # another process was quicker
             add(connection, lost)

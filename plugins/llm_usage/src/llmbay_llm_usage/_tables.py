@@ -76,7 +76,7 @@ class Attempt(msgspec.Struct):
     outcome: str = LOST
     seconds: float = 0
     charge: Charge | None = None
-    """None if the attempt was free, or is lost."""
+    """None if the attempt was free, or if nothing is known of it."""
     hold: str | None = None
     """The reservation that this row replaces."""
     count: int = 1
