@@ -70,6 +70,7 @@ def test_a_client_gets_only_its_models(with_team, upstream):
 
     assert [status(model=name) for name in ("chat/big", "best", "nowhere/x")] == [403] * 3
     assert status(models=["m", "big"]) == status(preset="dear") == 403
+    assert status(deployment_id="big") == status(fallbacks={"a": {"models": ["big"]}}) == 403
     assert status("messages", fallbacks=[{"model": "big"}]) == 403
     assert status("messages", tools=[{"type": "advisor_1", "name": "a", "model": "big"}]) == 403
     assert status(Model="big") == status(model="chat/small-/../big") == 400

@@ -131,3 +131,11 @@ def test_a_cached_answer_is_served(start_gateway, upstream, stream):
 
     assert [text.count("Lima") for text in texts] == [1, 1]
     assert len(upstream.requests) == 1
+
+
+def test_several_answers_come_from_the_server_even_with_the_cache_on(start_gateway, upstream):
+    gateway = start_gateway(cache={"mode": "on"})
+
+    statuses = [gateway.send("chat", question("chat", n=2)).status for _ in range(2)]
+
+    assert (statuses, len(upstream.requests)) == ([200, 200], 2)

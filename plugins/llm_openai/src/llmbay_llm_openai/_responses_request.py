@@ -207,7 +207,7 @@ def _saying(text: str, item: dict[str, Any]) -> dict[str, Any]:
         pieces = [part.get("text") or "" for part in parts if isinstance(part, dict)]
         if all(piece.strip() in text for piece in pieces):
             return item
-    edited = item | {name: [] for name in copies}
+    edited: dict[str, Any] = item | {name: [] for name in copies}
     if text and (name := next(iter(copies), None)):
         edited[name] = [{"type": _REASONING_PARTS[name], "text": text}]
     return edited

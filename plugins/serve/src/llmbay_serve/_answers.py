@@ -245,7 +245,7 @@ def _is_unchanged(tape: Tape, reply: Reply) -> bool:
 
 
 def _writer(asked: Asked, model: str) -> AnswerWriter:
-    if asked.others.get("n") not in (None, 1):
+    if asked.wants_several:
         message = "Several answers (`n`) can only be passed on as the server wrote them. Use n=1."
         raise Refusal(400, message)
     writer = AnswerWriter.of(asked.forwarded.protocol, model, os.urandom(12).hex())

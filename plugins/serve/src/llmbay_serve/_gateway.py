@@ -14,6 +14,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from llmbay import AsyncKernel, PluginError, ReasoningDelta, TextDelta
+from llmbay_llm_cache import Fresh
 from llmbay_llm_limits import enable_tenant_limits
 from llmbay_llm_usage import enable_ledger
 
@@ -103,7 +104,9 @@ class Gateway:
             asked = reader.read(body, headers)
         asked.options["model"] = self._admit(visit, asked.model, asked.reach)
         asked.options["tenant"] = visit.client.name
-        asked.options["context"] = [asked.forwarded, *visit.client.terms]
+        # The cache keeps one answer to a request, so it cannot stand in for several.
+        uncached = [Fresh()] if asked.wants_several else []
+        asked.options["context"] = [asked.forwarded, *visit.client.terms, *uncached]
         return asked
 
     async def _answer(self, reader: Reader, visit: _Visit) -> None:

@@ -15,7 +15,10 @@ _STORED = re.compile(
     r"(file|vector_store|container|skill|library|document|agent|conversation|previous_\w+)_ids?"
     r"|conversation|cached_?content|file_uri|skills|id_slot"
 )
-_NAMES_MODELS = re.compile(r"(\w+_)?(models?|model_id|presets?)|\w*fallback\w*|lora(_\w+)?")
+_NAMES_MODELS = re.compile(
+    r"(\w+_)?(models?|model_(id|name|list)|deployment_id|presets?)|lora(_\w+)?"
+    r"|(?=\w*fallback)\w+"  # Looking ahead keeps the time linear for a name that repeats the word.
+)
 _STORED_URL = re.compile(r"(?i)(gs|s3)://|https://generativelanguage\.googleapis\.com/")
 _BY_ID = "an item that is given by its id alone"
 _HOLDS_AN_ADDRESS = re.compile(r"\w*(url|uri|file_data)|image|video|audio")
@@ -88,10 +91,12 @@ def _in_field(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def _names_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = value["model"] if "model" in value else list(value.values())
-    if isinstance(value, list):
-        for each in value:
-            yield from _names_in(each)
-    elif isinstance(value, str):
-        yield value
+    """Fields within that name models are left to the walk, so that nothing is searched twice."""
+    pending = [value]
+    while pending:
+        if isinstance(node := pending.pop(), str):
+            yield node
+        elif isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict) and "model" not in node:
+            pending += [v for key, v in node.items() if not _NAMES_MODELS.fullmatch(key.casefold())]

@@ -36,6 +36,10 @@ class Asked(msgspec.Struct):
     others: dict[str, Any]
     """The fields that are no parameter of llmbay's."""
 
+    @property
+    def wants_several(self) -> bool:
+        return self.others.get("n") not in (None, 1)
+
 
 class Reader:
     """Reads the requests of one protocol."""
