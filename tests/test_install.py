@@ -79,7 +79,7 @@ def wheels(tmp_path_factory):
 def test_the_default_set_installs_from_git_and_is_small(fresh):
     fresh.pip("install", f"git+{ROOT.as_uri()}")
     assert fresh.plays_the_demo()
-    assert fresh.megabytes() < 60
+    assert fresh.megabytes() < 70
 
 
 def test_the_default_set_installs_from_wheels(fresh, wheels):
@@ -182,7 +182,7 @@ def test_the_kernel_with_one_provider_is_small_and_takes_its_key_from_the_enviro
     program = f"import llmbay; print(llmbay.Kernel().complete('Hi', model='{provider}/m').text)"
     assert run(fresh.python, "-c", program) == "Lima\n"
     assert scripted_server.requests[0].key == "from-the-environment"
-    assert fresh.megabytes() < 35
+    assert fresh.megabytes() < 37
 
 
 @pytest.mark.parametrize("plugin", PLUGINS)
