@@ -1,4 +1,10 @@
-"""The microkernel: hooks, plugins, settings, routes, keys, generations and the chain.
+"""The microkernel. It does not know what a message is, and imports none of the rooms beside it.
 
-It does not know what a message is, and imports nothing from the rooms beside it.
+Plugins:      hooks, plugins, loading
+Settings:     settings, params, routes, endpoints, layers, sections, fallbacks, sources
+Generations:  generation, live, status
+Keys:         credentials, keys, own
+A call:       operations, options, middleware, chain, call, relay, tries, bills, failures
+The state:    runtime, host, loops, forks
+For all:      errors, results
 """

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from watchfiles._rust_notify import RustNotify
 
 # Calls look at the files for themselves, so this only serves those who wait or observe, and each
-# waking costs about a third as much CPU as a call.
+# waking costs about as much CPU as a call.
 _START_AFTER = 60.0  # seconds, so that a brief process never pays for importing watchfiles
-_POLL_WITHOUT_EVENTS = 0.025, 1.0  # seconds, at first and in the end
+_POLL_WITHOUT_EVENTS = 0.025, 4.0  # seconds, at first and in the end
 _POLL_WITH_EVENTS_MS = 5000
 _STEP_MS = 250  # how often watchfiles wakes to see whether it has any events
 
@@ -58,7 +58,7 @@ class Events:
     def wait(self, stopped: threading.Event) -> None:
         if not self._notify:
             shortest, longest = _POLL_WITHOUT_EVENTS
-            stopped.wait(min(longest, shortest + (time.monotonic() - self._busy_at) / 4))
+            stopped.wait(min(longest, shortest + time.monotonic() - self._busy_at))
             return
         try:
             changes = self._notify.watch(_STEP_MS, _STEP_MS, _POLL_WITH_EVENTS_MS, stopped)
