@@ -1,7 +1,8 @@
 """One call through each library, in the cheapest way that its documentation shows.
 
 A client is `client(urls) -> prepare`, where `prepare(job)` gives a function that makes the call
-and yields its text: each delta, or the whole answer, or the arguments of its tool call.
+and yields its text: each delta, the whole answer, the arguments of its tool call, or a
+description of its vectors.
 """
 
 import functools
@@ -9,6 +10,8 @@ import json
 import os
 import tempfile
 from pathlib import Path
+
+from shapes import describe_vectors, passages
 
 
 @functools.cache
@@ -33,6 +36,9 @@ def _llmbay(urls, kernel_name):
     import llmbay
 
     def arguments(job):
+        model = f"{job.protocol}-{job.scheme}/{job.model}"
+        if job.kind == "vectors":
+            return {"model": model, "texts": passages(job.deltas)}
         given = {"messages": job.messages, "tools": job.tools}
         if not job.as_dicts:
             given = {
@@ -40,7 +46,7 @@ def _llmbay(urls, kernel_name):
                 "tools": llmbay.to_tools(job.tools),
             }
         output = _table_type() if job.kind == "json" else None
-        return given | {"model": f"{job.protocol}-{job.scheme}/{job.model}", "output": output}
+        return given | {"model": model, "output": output}
 
     return getattr(llmbay, kernel_name)(), arguments
 
@@ -57,6 +63,13 @@ def llmbay_async(urls):
             async with kernel.stream(**given) as stream:
                 async for text in stream.text():
                     yield text
+        elif job.streamed:
+            async with kernel.stream(**given) as stream:
+                async for _ in stream:
+                    pass
+            yield _outcome(stream.reply)
+        elif job.kind == "vectors":
+            yield "".join(describe_vectors((await kernel.embed(**given)).vectors))
         else:
             yield _outcome(await kernel.complete(**given))
 
@@ -70,10 +83,23 @@ def llmbay_sync(urls):
         if job.kind == "text" and job.streamed:
             with kernel.stream(**given) as stream:
                 yield from stream.text()
+        elif job.streamed:
+            with kernel.stream(**given) as stream:
+                for _ in stream:
+                    pass
+            yield _outcome(stream.reply)
+        elif job.kind == "vectors":
+            yield "".join(describe_vectors(kernel.embed(**given).vectors))
         else:
             yield _outcome(kernel.complete(**given))
 
     return lambda job: functools.partial(call, job, arguments(job))
+
+
+def _sdk_outcome(job, reply):
+    if job.kind == "vectors":
+        return "".join(describe_vectors(item.embedding for item in reply.data))
+    return reply.choices[0].message.content
 
 
 def _sdk(urls, prefix, aiohttp):
@@ -98,6 +124,9 @@ def _sdk(urls, prefix, aiohttp):
             call = functools.partial(create, messages=job.messages, max_tokens=8192, **given)
             return call, lambda event: event.type == "content_block_delta" and event.delta.text
         openai = client("OpenAI", job.scheme)
+        if job.kind == "vectors":
+            texts = passages(job.deltas)
+            return functools.partial(openai.embeddings.create, input=texts, **given), None
         if job.protocol == "responses":
             call = functools.partial(openai.responses.create, input=job.messages, **given)
             return call, lambda event: event.type == "response.output_text.delta" and event.delta
@@ -115,7 +144,7 @@ def sdk_async(urls, aiohttp=False):
 
     async def call(job, create, text_of):
         if not job.streamed:
-            yield (await create()).choices[0].message.content
+            yield _sdk_outcome(job, await create())
             return
         async for event in await create():
             if text := text_of(event):
@@ -135,7 +164,7 @@ def sdk_sync(urls):
         if job.streamed:
             yield from filter(None, map(text_of, create()))
         else:
-            yield create().choices[0].message.content
+            yield _sdk_outcome(job, create())
 
     return lambda job: functools.partial(call, job, *method(job))
 

@@ -1,10 +1,12 @@
 """The loopback server of the benchmarks. It prints its URLs, and ends when its input closes.
 
-The model's name picks the reply: `KIND-DELTAS-GAP_MS`, where the kind is `text`, `json` or
-`call`. Each reply is made once by the testing kit and then replayed, so that the server is cheap.
+The model's name picks the reply: `KIND-DELTAS-GAP_MS`, where the kind is `text`, `json`, `call`
+or `vectors`. Each reply is made once and then replayed, so that the server is cheap.
 """
 
+import array
 import asyncio
+import base64
 import functools
 import json
 import re
@@ -15,7 +17,7 @@ import urllib.request
 import trustme
 
 from llmbay_testing import ScriptedServer
-from shapes import expected_pieces
+from shapes import DIMENSIONS, expected_pieces
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\ntransfer-encoding: chunked\r\n\r\n"
 # What a real chunk carries besides its delta, and every client has to skip.
@@ -29,20 +31,33 @@ def chunked(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
+def one_body(reply):
+    return [HEAD % b"application/json" + chunked(json.dumps(reply).encode()) + chunked(b"")]
+
+
+def vectors(model, count):
+    """Each vector is filled with its index, and packed as both clients ask for it."""
+    packed = [base64.b64encode(array.array("f", [n] * DIMENSIONS)).decode() for n in range(count)]
+    data = [{"object": "embedding", "index": n, "embedding": text} for n, text in enumerate(packed)]
+    usage = {"prompt_tokens": count, "total_tokens": count}
+    return {"object": "list", "model": model, "data": data, "usage": usage}
+
+
 @functools.cache
 def frames(path, model, streamed):
     kind, deltas, _ = model.split("-")
+    if kind == "vectors":
+        return one_body(vectors(model, int(deltas)))
     pieces = expected_pieces(kind, int(deltas))
     if not streamed:
         message = {"role": "assistant", "content": "".join(pieces)}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         whole = {"id": "1", "object": "chat.completion", "model": model, "choices": [choice]}
-        return [HEAD % b"application/json" + chunked(json.dumps(whole).encode()) + chunked(b"")]
+        return one_body(whole)
     with ScriptedServer() as maker:
         maker.answers(calls=[("tool_0", pieces)]) if kind == "call" else maker.answers(*pieces)
-        with urllib.request.urlopen(
-            maker.url + path, json.dumps({"model": model}).encode()
-        ) as reply:
+        request = json.dumps({"model": model, "stream": True}).encode()
+        with urllib.request.urlopen(maker.url + path, request) as reply:
             body = reply.read().replace(b'"choices": [{', BALLAST)
     events = [chunked(event + b"\n\n") for event in body.split(b"\n\n")[:-1]]
     return [
@@ -57,14 +72,18 @@ async def serve(reader, writer):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
-            model = re.search(rb'"((?:text|json|call)-\d+-(\d+))"', body)
+            model = re.search(rb'"((?:text|json|call|vectors)-(\d+)-(\d+))"', body)
             streamed = re.search(rb'"stream": ?true', body) is not None
             reply = frames(head.split()[1].decode(), model[1].decode(), streamed)
-            if gap := int(model[2]) / 1000:
+            deltas, gap = int(model[2]), int(model[3]) / 1000
+            if not gap:
+                writer.write(b"".join(reply))
+            elif streamed:
                 for frame in reply:
                     writer.write(frame)
                     await asyncio.sleep(gap)
             else:
+                await asyncio.sleep(deltas * gap)  # a model takes as long over one body
                 writer.write(b"".join(reply))
             await writer.drain()
     except (asyncio.IncompleteReadError, ConnectionError, ssl.SSLError):

@@ -5,6 +5,8 @@ import json
 import random
 from dataclasses import dataclass, field
 
+DIMENSIONS = 1536
+
 
 @dataclass(eq=False)
 class Job:
@@ -27,10 +29,21 @@ class Job:
 def expected_pieces(kind, deltas):
     if kind == "text":
         return [f" w{i % 1000:03}" for i in range(deltas)]
+    if kind == "vectors":
+        return describe_vectors([n] * DIMENSIONS for n in range(deltas))
     if kind == "call":
         return ['{"path": "', *["twenty characters.  "] * deltas, '"}']
     rows = [f'{"," if i else ""}{{"name": "row {i}", "size": {i}}}' for i in range(deltas)]
     return ['{"rows": [', *rows, "]}"]
+
+
+def passages(count):
+    return [f"Passage {n} is about one thing. " * 16 for n in range(count)]
+
+
+def describe_vectors(vectors):
+    """Enough to show a vector that is missing, cut or out of order, at next to no cost."""
+    return [f"{len(vector)} of {vector[-1]:.0f}, " for vector in vectors]
 
 
 def agent_history(steps):

@@ -49,6 +49,7 @@ def wide(driver, n):
         whole = {"streamed": False}
         yield f"complete, {20 * size} deltas, us", warm(Job(deltas=20 * size, **whole), 50)
         yield f"output=, {10 * size} rows, us", warm(Job("json", 10 * size, **whole), 30)
+        yield f"embed, {5 * size} texts, us", warm(Job("vectors", 5 * size, **whole), 30)
         history = Job(messages=agent_history(100 * size), tools=tools(30), as_dicts=True)
         yield f"{200 * size} messages as dicts, us", warm(history, 5)
         yield f"{13 * size} deep tools, us", warm(Job(tools=tools(13 * size, depth=6)), 10)
@@ -56,7 +57,7 @@ def wide(driver, n):
         image = Job(messages=with_image(2_000_000 * size), as_dicts=True)
         yield f"{2 * size} MB image, us", warm(image, 3)
     paced = Job(deltas=20, gap_ms=50)
-    yield "complete, 200 paced deltas, us", warm(Job(deltas=200, gap_ms=1, streamed=False), 3)
+    yield "complete, after 200 ms, us", warm(Job(deltas=200, gap_ms=1, streamed=False), 5)
     if not driver.is_async:
         yield "32 threads, us", warm(Job(), 640, together=32)
     elif driver.name != "sdk_async":  # its pool takes minutes

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 
 from llmbay import Kernel, Message
@@ -67,7 +68,10 @@ def step_costs(kernel, server, model, step):
 
 
 def now():
-    return time.thread_time(), time.perf_counter()
+    """The CPU of the caller and of the kernel's loop, without the server's threads; the time."""
+    ours = [t for t in threading.enumerate() if t.name in ("MainThread", "llmbay-loop")]
+    cpu = sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in ours)
+    return cpu, time.perf_counter()
 
 
 def show_median(name, marks):

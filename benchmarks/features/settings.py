@@ -25,7 +25,7 @@ class Observer:
 
 
 def show(name, value, unit):
-    print(f"{name:<44} {value:9.2f} {unit}", flush=True)
+    print(f"{name:<52} {value:9.2f} {unit}", flush=True)
 
 
 def show_median(name, work, times=7):
@@ -48,18 +48,19 @@ def by_rename(path, content):
     path.with_name("draft").replace(path)
 
 
-def save_to_live(path, observer):
+def save_to_live(path, observer, when, use=lambda: None):
     for name, save in (("rename", by_rename), ("write in place", Path.write_text)):
         taken = []
-        for number in range(20):
+        for _ in range(10):
             time.sleep(0.05)
             observer.reloaded.clear()
             began = time.perf_counter()
-            save(path, text(1, f"{len(name)}.{number}"))
-            observer.reloaded.wait()
+            save(path, text(1, time.monotonic_ns()))
+            while not observer.reloaded.wait(0.001):
+                use()
             taken.append((time.perf_counter() - began) * 1e3)
-        show(f"save to live, {name}, median", statistics.median(taken), "ms")
-        show(f"save to live, {name}, worst of 20", max(taken), "ms")
+        show(f"save to live, {when}, {name}, median", statistics.median(taken), "ms")
+        show(f"save to live, {when}, {name}, worst of 10", max(taken), "ms")
 
 
 def idle(seconds=5):
@@ -101,8 +102,9 @@ def main(home):
     path.write_text(text(1, 0))
     Path(home, ".env").write_text("KEY_0=a-key\n")
     with Kernel(plugins=[observer]) as kernel:
-        time.sleep(0.5)  # the watcher polls at first, and then turns to events
-        save_to_live(path, observer)
+        save_to_live(path, observer, "in use", lambda: kernel.host.generation)
+        time.sleep(65)  # the watcher polls for a minute, and then turns to events
+        save_to_live(path, observer, "idle")
         idle()
         asyncio.run(key_lookup(kernel.host, ".env"))
         Keys(kernel).set("KEY_0", "a-key")
