@@ -112,7 +112,7 @@ class SQLite(Connection, ForkAware):
             on_failure.callback(guard.close)
             with guard, ExitStack() as on_failure_within:
                 database = sqlite3.connect(
-                    self._path, PATIENCE, isolation_level=None, check_same_thread=False
+                    self._path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
                 )
                 on_failure_within.callback(database.close)
                 on_failure_within.callback(guard.release_log)
