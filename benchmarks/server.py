@@ -9,6 +9,7 @@ import asyncio
 import base64
 import functools
 import json
+import os
 import re
 import ssl
 import sys
@@ -103,6 +104,7 @@ async def main():
     with authority.cert_pem.tempfile() as authority_file:
         print(json.dumps(urls | {"authority": authority_file}), flush=True)
         await asyncio.to_thread(sys.stdin.read)
+    os._exit(0)  # asyncio would report each connection that is still open
 
 
 if __name__ == "__main__":

@@ -123,8 +123,7 @@ if __name__ == "__main__":
     os.environ.update(NO_PROXY="127.0.0.1")
     if suite == "wide":
         os.environ.update(SSL_CERT_FILE=urls["authority"])
-    figures = {"core": core, "wide": wide}[suite](
-        Driver(name, urls), lambda size: round(size * scale)
-    )
+    driver = Driver(name, urls)
+    figures = {"core": core, "wide": wide}[suite](driver, lambda size: round(size * scale))
     print(json.dumps(dict(figures)), flush=True)
     os._exit(0)  # some clients hold threads that would keep the process alive
