@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from importlib.util import find_spec
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt, SecretStr, field_validator
 
 from llmbay import Settings
 
@@ -15,20 +15,27 @@ from llmbay import Settings
 _SHARE_OF_LIMIT = 0.97
 
 
-class LimitPolicy(Settings):
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):  # `on` would count as 1
+        raise ValueError("expected a number; leave the field out for no limit")
+    return value
+
+
+NOT_A_SWITCH = BeforeValidator(_not_a_switch)
+
+
+class Allowance(Settings):
+    """The limits that routes and tenants have in common."""
+
+    concurrency: Annotated[PositiveInt | None, NOT_A_SWITCH] = None
+    requests_per_minute: Annotated[PositiveFloat | None, NOT_A_SWITCH] = None
+    tokens_per_minute: Annotated[PositiveFloat | None, NOT_A_SWITCH] = None
+
+
+class LimitPolicy(Allowance):
     """What is left out is not limited."""
 
-    concurrency: PositiveInt | None = None
-    requests_per_minute: PositiveFloat | None = None
-    tokens_per_minute: PositiveFloat | None = None
     redis_url: SecretStr | None = None
-
-    @field_validator("concurrency", "requests_per_minute", "tokens_per_minute", mode="before")
-    @classmethod
-    def _not_a_switch(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # `on` would count as 1
-            raise ValueError("expected a number; leave the field out for no limit")
-        return value
 
     @field_validator("redis_url")
     @classmethod

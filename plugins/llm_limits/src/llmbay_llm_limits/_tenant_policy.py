@@ -3,39 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import (
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import NonNegativeFloat, model_validator
 
 from llmbay import BaseRequest, LLMError, Settings, field_key
 
-from ._policy import LimitPolicy
+from ._policy import NOT_A_SWITCH, Allowance, LimitPolicy
 
 
-class TenantLimits(Settings):
+class TenantLimits(Allowance):
     """What is left out is not limited. In `context=`, these are the limits of the call's tenant."""
 
     follows_tenant: ClassVar[bool] = True
     """It also holds for a conversation that runs as a tool of the call's own."""
 
-    concurrency: PositiveInt | None = None
-    requests_per_minute: PositiveFloat | None = None
-    tokens_per_minute: PositiveFloat | None = None
-    max_wait: NonNegativeFloat | None = None
+    max_wait: Annotated[NonNegativeFloat | None, NOT_A_SWITCH] = None
     """Seconds that a call may wait for its turn before it is refused."""
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _not_a_switch(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # `on` would count as 1
-            raise ValueError("expected a number; leave the field out for no limit")
-        return value
 
 
 class LimitsSettings(Settings):
