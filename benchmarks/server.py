@@ -87,7 +87,7 @@ async def serve(reader, writer):
                 await asyncio.sleep(deltas * gap)  # a model takes as long over one body
                 writer.write(b"".join(reply))
             await writer.drain()
-    except (asyncio.IncompleteReadError, ConnectionError, ssl.SSLError):
+    except asyncio.IncompleteReadError, ConnectionError, ssl.SSLError:
         writer.close()
 
 

@@ -95,5 +95,5 @@ if __name__ == "__main__":
         main()
     except (LLMError, OSError) as error:
         sys.exit(printable(str(error)))
-    except (KeyboardInterrupt, EOFError):
+    except KeyboardInterrupt, EOFError:
         sys.exit("\nStopped. Run it again without a task to carry on.")

@@ -9,7 +9,6 @@ import argparse
 import heapq
 import itertools
 import math
-import operator
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -61,7 +60,7 @@ def single_spaced(text: str) -> str:
 
 
 def cosine(one: Sequence[float], other: Sequence[float]) -> float:
-    return sum(map(operator.mul, one, other)) / (math.hypot(*one) * math.hypot(*other))
+    return math.sumprod(one, other) / (math.hypot(*one) * math.hypot(*other))
 
 
 def search(kernel: Kernel, embedder: str, question: str, passages: list[Passage]) -> list[Passage]:
@@ -79,7 +78,7 @@ def answer(kernel: Kernel, model: str | None, question: str, found: list[Passage
         claims: list[Claim]
 
         @model_validator(mode="after")
-        def quotes_are_real(self) -> "Answer":
+        def quotes_are_real(self) -> Answer:
             """A made-up quote goes back to the model to be repaired, and is never shown."""
             for claim in self.claims:
                 quote = single_spaced(claim.quote)

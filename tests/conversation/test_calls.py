@@ -186,3 +186,13 @@ def test_no_later_call_of_the_step_overtakes_one_that_ran_out_of_time(
     release.set()
     assert (ran, len(events)) == ([1, 4], 5)
     assert all("not run, because an earlier one" in text for text, _ in results()[2:4])
+
+
+def test_a_supplied_values_type_may_exist_only_for_type_checkers(kernel, model, results):
+    def orders(since: int, database: OnlyForTypeCheckers):  # noqa: F821
+        return f"{database} since {since}"
+
+    model.answers(calls=[("orders", {"since": 1})]).answers("Done.")
+    tool = Tool.from_function(orders, hide=["database"])
+    Conversation(kernel, tools=[tool], values={"database": "sales"}).run("Go")
+    assert results() == [("sales since 1", False)]

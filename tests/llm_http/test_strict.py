@@ -9,7 +9,7 @@ from llmbay import LLMError, Tool
 
 class Node(pydantic.BaseModel, extra="allow"):
     label: str = pydantic.Field("leaf", max_length=4)
-    children: list["Node"] = []
+    children: list[Node] = []
 
 
 class Cat(pydantic.BaseModel):

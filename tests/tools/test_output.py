@@ -11,7 +11,7 @@ from llmbay import LLMError, Tool
 
 class City(pydantic.BaseModel):
     name: str
-    twins: list["City"] = []
+    twins: list[City] = []
 
 
 @pytest.mark.parametrize(

@@ -156,10 +156,17 @@ def test_a_function_gets_its_own_defaults(called):
     assert tool.bind(called(tool, {"size": 2})) == {"page": None, "token": token, "size": 2}
 
 
-def test_a_hidden_parameters_type_need_not_exist():
-    def query(sql: "str", database: "OnlyForTypeCheckers") -> "Nor": ...  # noqa: F821
-
-    assert Tool.from_function(query, hide=["database"]).parameters["required"] == ["sql"]
+@pytest.mark.parametrize(
+    "opening",
+    ["", "from __future__ import annotations", "lazy from not_installed import Database"],
+)
+def test_a_hidden_parameters_type_need_not_exist(opening):
+    module = {}
+    exec(f"{opening}\ndef query(sql: list[str], database: Database) -> Nor: ...", module)
+    parameters = Tool.from_function(module["query"], hide=["database"]).parameters
+    assert parameters["properties"] == {"sql": {"type": "array", "items": {"type": "string"}}}
+    with pytest.raises(LLMError, match=r"cannot be a tool: .*(Database|not_installed)"):
+        Tool.from_function(module["query"])
 
 
 @pytest.mark.parametrize(

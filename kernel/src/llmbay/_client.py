@@ -1,13 +1,11 @@
 """The two fronts. `AsyncKernel` does the work, and `Kernel` waits for it."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from ._blocking.iterator import BlockingIterator, send_all
 from ._blocking.loops import Loops
@@ -35,7 +33,6 @@ from ._handles import Adapter, AdapterHandle, PluginHandle
 from ._listing import ModelInfo, list_models
 from ._streams import AsyncStream, Stream
 
-T = TypeVar("T")
 _OPERATIONS = (CHAT, EMBED)
 
 
@@ -188,13 +185,13 @@ class Kernel:
     ) -> AdapterHandle:
         return AdapterHandle(self._runtime, adapter, routes, name)
 
-    def run(self, work: Awaitable[T]) -> T:
+    def run[T](self, work: Awaitable[T]) -> T:
         """Wait for async code. With `iterate`, this gives a plugin its blocking front."""
         result: T = BlockingIterator(lambda job: work, self._loops, self).result()
         return result
 
-    def iterate(
-        self, source: AsyncGenerator[T, None], read_past: Callable[[T], bool] = lambda item: False
+    def iterate[T](
+        self, source: AsyncGenerator[T], read_past: Callable[[T], bool] = lambda item: False
     ) -> BlockingIterator[T]:
         """Read an async generator. It waits at each item for the caller, unless `read_past` it."""
         return BlockingIterator(partial(send_all, source, read_past), self._loops, self)

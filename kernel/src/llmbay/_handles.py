@@ -1,7 +1,5 @@
 """Handles for plugins and adapters that are added to a running kernel."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 

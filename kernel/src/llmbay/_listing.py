@@ -1,7 +1,5 @@
 """List a route's models: those that are known, and those that its endpoint names."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

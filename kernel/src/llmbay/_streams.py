@@ -1,7 +1,5 @@
 """The streams that callers read."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Self
 

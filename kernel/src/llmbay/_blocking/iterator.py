@@ -1,7 +1,5 @@
 """Wait for async work, or read an async generator, from code that blocks."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars
@@ -11,12 +9,11 @@ import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 from .jobs import END, GLANCE, Errand, Job
 from .loops import Loops
 
-T = TypeVar("T")
 _READ_AHEAD = 256  # items; bounds memory when a burst meets a slow reader
 _LONG_GLANCE = 5.0  # seconds
 _STALLED_AFTER = 10  # glances in which no loop has taken up the job
@@ -25,7 +22,7 @@ _STALLED_AFTER = 10  # glances in which no loop has taken up the job
 _PATIENCE_ON_CLOSE, _PATIENCE_IN_HASTE = 10.0, 1.0
 
 
-class BlockingIterator(Generic[T]):
+class BlockingIterator[T]:
     """Work that starts at the first `next`. Closing, dropping or interrupting this cancels it."""
 
     def __init__(self, work: Callable[[Job], Awaitable[Any]], loops: Loops, owner: object) -> None:
@@ -108,9 +105,7 @@ def _cancel(job: Job, patience: float) -> None:
             job.wait_for_end(patience)
 
 
-async def send_all(
-    source: AsyncGenerator[T, None], read_past: Callable[[T], bool], job: Job
-) -> None:
+async def send_all[T](source: AsyncGenerator[T], read_past: Callable[[T], bool], job: Job) -> None:
     """Mail each item. After one that is not to be read past, wait until the next is asked for."""
     put, waiting = job.mail.put, job.mail.qsize
     async with contextlib.aclosing(source):

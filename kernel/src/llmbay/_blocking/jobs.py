@@ -4,8 +4,6 @@ All of a job's state changes on the loop. The caller only sets a flag, posts cal
 mail, so an exception from a signal handler can strike it anywhere and leave nothing half done.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars
@@ -15,11 +13,10 @@ import queue
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from .threads import new_mailbox
 
-T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop
 GLANCE = 0.1  # seconds; a signal that another thread took is handled only when a wait ends
 _current: contextvars.ContextVar[Job] = contextvars.ContextVar("llmbay_job")
@@ -84,7 +81,7 @@ class Job:
             with contextlib.suppress(queue.Empty):
                 self._end_mail.get(True, GLANCE)
 
-    async def ask_caller(self, function: Callable[[], T]) -> T:
+    async def ask_caller[T](self, function: Callable[[], T]) -> T:
         """Have the caller run `function`, once it has taken all the mail before this."""
         self.mail.put(errand := Errand(function))
         result, error = await errand.answer
@@ -119,7 +116,7 @@ class Job:
         self._end_mail.put(END)
 
 
-async def on_callers_thread(function: Callable[..., T], *arguments: Any) -> T:
+async def on_callers_thread[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call a user's function on the thread that waits for this work, where it stalls nobody else.
 
     For an async caller that thread is the present one.

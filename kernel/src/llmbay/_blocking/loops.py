@@ -4,8 +4,6 @@ There is one, unless code on it blocks: middleware or an async tool may make a b
 wait for a thread that does. Then a spare loop takes the work that the first cannot.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import importlib.util
@@ -15,6 +13,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
+
+lazy import uvloop
 
 from .._core.forks import reset_after_fork
 from .jobs import GLANCE, Job, Loop, post
@@ -34,7 +34,6 @@ class _ThreadForEach(ThreadPoolExecutor):
 def _new_loop() -> Loop:
     if gevent_is_in_charge() or not importlib.util.find_spec("uvloop"):
         return asyncio.SelectorEventLoop()
-    import uvloop
 
     return uvloop.new_event_loop()
 

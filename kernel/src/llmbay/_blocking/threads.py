@@ -1,16 +1,12 @@
 """Threads and queues that also work where gevent has replaced the standard library's."""
 
-from __future__ import annotations
-
 import importlib
 import queue
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Protocol
 
 
 def gevent_is_in_charge() -> bool:
@@ -18,7 +14,7 @@ def gevent_is_in_charge() -> bool:
     return bool(monkey and monkey.is_anything_patched())
 
 
-def start_thread(work: Callable[[], T], name: str, *, may_be_green: bool = False) -> Future[T]:
+def start_thread[T](work: Callable[[], T], name: str, *, may_be_green: bool = False) -> Future[T]:
     """Run `work` on a thread that keeps no program alive. Under gevent too it is one of the OS."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()

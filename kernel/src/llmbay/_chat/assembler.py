@@ -4,8 +4,6 @@ Tool arguments stay unparsed until the provider says it has finished, so a dropp
 never produces a runnable call. Whether to try again is for middleware to decide.
 """
 
-from __future__ import annotations
-
 import io
 import os
 

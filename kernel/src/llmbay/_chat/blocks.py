@@ -1,7 +1,5 @@
 """The pieces of a message. Each is immutable and survives JSON whole."""
 
-from __future__ import annotations
-
 import base64
 import codecs
 import contextlib

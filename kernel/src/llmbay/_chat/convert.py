@@ -1,7 +1,5 @@
 """Turn what callers pass as input into messages, whichever protocol's form it has."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Estimate what an attempt is billed for, when it ended before the server's counts came."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """What a chat backend yields: deltas and `BlockEnd`s, then one `Finish`."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

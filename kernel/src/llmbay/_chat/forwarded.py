@@ -5,8 +5,6 @@ which each came, and a backend of the same protocol sends that form for whatever
 answer's own form is kept likewise, for whoever can see that it has come through unchanged.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Check that every tool call in a history has its result, before anything is sent."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 
@@ -65,7 +63,7 @@ def _with_unique_ids(messages: Sequence[Message]) -> tuple[Message, ...]:
         if max(counts, default=1) > 1:
             # Remembered, or its encoding would be lost at every step.
             if (key := (_renamed, *counts)) not in message.memo:
-                blocks = tuple(map(_renamed, message.blocks, counts))
+                blocks = tuple(map(_renamed, message.blocks, counts, strict=True))
                 message.memo[key] = replace(message, blocks=blocks)
             message = message.memo[key]
         unique.append(message)

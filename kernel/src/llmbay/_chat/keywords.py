@@ -1,7 +1,5 @@
 """Name the right keyword for one that was misspelt, or that another library uses."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 
 from .._core.errors import LLMError

@@ -1,10 +1,8 @@
 """A message, and the JSON form in which messages are saved."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -23,7 +21,6 @@ from .blocks import (
     as_blocks,
 )
 
-T = TypeVar("T")
 Role = Literal["system", "user", "assistant", "tool"]
 _FORMAT = 1
 _BLOCKS_BY_ROLE: dict[str, tuple[type, ...]] = {
@@ -131,7 +128,7 @@ def load_messages(text: str | bytes) -> list[Message]:
     return _decode(bytes(saved.messages), list[Message])
 
 
-def _decode(text: str | bytes, kind: type[T]) -> T:
+def _decode[T](text: str | bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:

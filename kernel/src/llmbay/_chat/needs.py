@@ -1,7 +1,5 @@
 """What does this request need that this model lacks? The kernel and routers both ask here."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from .._core.params import Params

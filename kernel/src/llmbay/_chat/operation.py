@@ -1,7 +1,5 @@
 """Chat as an operation: how a request is fitted to its route, and who answers it."""
 
-from __future__ import annotations
-
 import msgspec
 
 from .._core.errors import LLMError

@@ -1,7 +1,5 @@
 """What a call gives back once it has ended and been checked."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

@@ -1,7 +1,5 @@
 """A chat request, and how it is made from the caller's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack

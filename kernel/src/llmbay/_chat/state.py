@@ -1,7 +1,5 @@
 """Run one chat call's chain, and remember how far it got."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -43,7 +41,7 @@ class CallState:
         self._reader: asyncio.Task[object] | None = None
         self._stopped: asyncio.Event | None = None
 
-    async def events(self) -> AsyncGenerator[Any, None]:
+    async def events(self) -> AsyncGenerator[Any]:
         chain, done, loop = self.chain, None, asyncio.get_running_loop()
         self._reader = asyncio.current_task(loop)
         try:

@@ -1,7 +1,5 @@
 """Keep what each attempt is billed for, where every part of the chain around it can ask."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from .operations import Assembler

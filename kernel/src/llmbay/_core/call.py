@@ -1,7 +1,5 @@
 """Where an attempt goes, and what its backend is given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

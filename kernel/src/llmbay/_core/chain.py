@@ -1,7 +1,5 @@
 """One call, start to end: call middleware, endpoint, attempt middleware, credential, backend."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time
@@ -122,9 +120,7 @@ class Chain:
         ]
         return [*steps, innermost]
 
-    async def _pin(
-        self, relay: Relay, request: BaseRequest, link: _Link
-    ) -> AsyncGenerator[Event, None]:
+    async def _pin(self, relay: Relay, request: BaseRequest, link: _Link) -> AsyncGenerator[Event]:
         """Run one attempt on the live route, and again if that moves before anything is sent."""
         self._model, failed, begun = request.model, self._failed, False
         choices_left = _MOST_CHOICES
@@ -267,11 +263,11 @@ async def _fit_to_raise(
     return error
 
 
-async def _once(answer: Awaitable[Any]) -> AsyncGenerator[Any, None]:
+async def _once(answer: Awaitable[Any]) -> AsyncGenerator[Any]:
     yield await answer
 
 
-async def _until(deadline: float, events: AsyncIterator[Event]) -> AsyncGenerator[Event, None]:
+async def _until(deadline: float, events: AsyncIterator[Event]) -> AsyncGenerator[Event]:
     """The timeout is never around the `yield`, where it would cancel the caller's code."""
     while (left := deadline - time.monotonic()) > 0:
         try:

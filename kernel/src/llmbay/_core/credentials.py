@@ -1,7 +1,5 @@
 """Keys, and how they are kept out of everything that people or logs see."""
 
-from __future__ import annotations
-
 import hashlib
 import traceback
 from collections.abc import Awaitable, Callable, Iterable

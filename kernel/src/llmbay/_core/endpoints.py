@@ -1,7 +1,5 @@
 """An endpoint as people write it: a URL and the name of a key, alone or in a route's list."""
 
-from __future__ import annotations
-
 import re
 from urllib.parse import urlsplit
 

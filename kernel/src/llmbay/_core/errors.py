@@ -1,7 +1,5 @@
 """The exceptions that llmbay raises. Programs read the code; people read the message."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from .results import FailedAttempt, Spent

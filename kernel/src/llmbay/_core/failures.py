@@ -1,7 +1,5 @@
 """Log a failed call once, without the words of its prompt, its answer or its server."""
 
-from __future__ import annotations
-
 import logging
 
 from .errors import LLMError

@@ -4,8 +4,6 @@ A cut file, a renamed heading and a commented line all look like that. Each woul
 key to the vendor, or the vendor's key to a gateway.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,10 +1,9 @@
 """Give a forked child its own threads, locks and connections."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from typing import Protocol
+lazy import ctypes
 
 
 class ForkAware(Protocol):
@@ -18,8 +17,6 @@ reset_after_fork = _registered.add
 
 def _in_child() -> None:
     if inherited := [item.after_fork() for item in list(_registered)]:
-        import ctypes
-
         # Leaked on purpose. Finalizers would shut down sockets that the parent still uses,
         # and a plain reference would not hold them off when the child's interpreter exits.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))

@@ -3,13 +3,11 @@
 It is built to the side and published with one assignment, so nobody ever sees half of one.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -22,7 +20,6 @@ from .routes import Route
 from .sections import Sections
 from .settings import ANSWER_NEUTRAL, FieldError, Section, Settings, nearest
 
-T = TypeVar("T")
 _ENVIRONMENT = Hook("environment", lambda name: os.environ.get(name), ("name",))
 
 
@@ -252,7 +249,7 @@ def _middleware(
     return offered
 
 
-def _claim(kind: str, claims: Iterable[tuple[str, Plugin, T]]) -> dict[str, T]:
+def _claim[T](kind: str, claims: Iterable[tuple[str, Plugin, T]]) -> dict[str, T]:
     owners: dict[str, Plugin] = {}
     table = {}
     for name, plugin, value in claims:

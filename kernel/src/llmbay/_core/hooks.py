@@ -4,8 +4,6 @@ Each operation adds one more, which answers an attempt on one of the plugin's ow
 `llmbay_stream(call)`, and that of embeddings is `llmbay_embed(call)`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """The kernel as plugins see it. This is a view: the runtime owns all the state."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
@@ -10,20 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+
+lazy import platformdirs
 
 from .credentials import Credential
 from .errors import LLMError, RouteMoved
 from .generation import Generation
 from .live import Reader
-from .loops import C
+from .loops import Closable
 from .operations import BaseRequest
 from .results import Record
 from .routes import Route, RouteSettings
 from .runtime import Runtime
 from .sources import SettingsSource
 
-T = TypeVar("T")
 _UNANNOUNCED_CHANGE_CHECK = 1.0  # seconds; the environment changes without notice
 
 
@@ -31,7 +30,6 @@ def default_home() -> Path:
     """`$LLMBAY_HOME`, else the platform's folder for llmbay's settings."""
     if chosen := os.environ.get("LLMBAY_HOME"):
         return Path(chosen).expanduser().absolute()
-    import platformdirs
 
     return platformdirs.user_config_path("llmbay", appauthor=False)
 
@@ -61,7 +59,7 @@ class Host:
         """The live generation. Asking for it starts the kernel."""
         return self._runtime.generation
 
-    def plugin(self, kind: type[T]) -> T | None:
+    def plugin[T](self, kind: type[T]) -> T | None:
         """This kernel's instance of a plugin class, if it has one."""
         instances = (plugin.instance for plugin in self.generation._parts)
         return next((found for found in instances if isinstance(found, kind)), None)
@@ -135,11 +133,11 @@ class Host:
                 woken.clear()
         return True
 
-    async def per_loop(self, factory: Callable[[], C]) -> C:
+    async def per_loop[C: Closable](self, factory: Callable[[], C]) -> C:
         """The running loop's own `factory()`, made once. The kernel calls its `aclose()`."""
         return await self._runtime.per_loop.get(factory)
 
-    def per_kernel(self, factory: Callable[[], T]) -> T:
+    def per_kernel[T](self, factory: Callable[[], T]) -> T:
         """This kernel's own `factory()`, made once and dropped when the kernel closes."""
         held = self._runtime.per_kernel
         found: T = held[factory] if factory in held else held.setdefault(factory, factory())

@@ -5,8 +5,6 @@ changes while the route's settings stand refused may be meant for the endpoint i
 so it is held back. Every source of keys and of settings passes through here.
 """
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import time

@@ -5,8 +5,6 @@ does not inherit the key name or the headers that came with the URL beneath it. 
 far more than a key does, so `auth` stays behind even if the layer beneath gave no URL.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

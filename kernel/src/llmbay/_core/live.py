@@ -1,13 +1,11 @@
 """Keep the live generation: rebuild it on each change, and report each fault once."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Protocol
+from typing import Any, Concatenate, Protocol
 
 from .errors import PluginError, SettingsError
 from .generation import Findings, Generation, build
@@ -15,7 +13,6 @@ from .layers import Layer, fields_of
 from .plugins import Plugin, fail_closed, plugin_failure
 from .results import Record
 
-P = ParamSpec("P")
 _LOOK_EVERY = 0.01  # seconds
 _log = logging.getLogger("llmbay")
 
@@ -33,7 +30,9 @@ class Reader(Protocol):
         """Return once that is so for every save made before this call."""
 
 
-def _change(method: Callable[Concatenate[Live, P], None]) -> Callable[Concatenate[Live, P], None]:
+def _change[**P](
+    method: Callable[Concatenate[Live, P], None],
+) -> Callable[Concatenate[Live, P], None]:
     """Hold the lock, and tell observers only afterwards: one may make a call and wait for it."""
 
     @wraps(method)

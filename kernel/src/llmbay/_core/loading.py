@@ -1,7 +1,5 @@
 """Load plugins one by one, so that a broken one is reported and the others work."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Collection, Iterable, Sequence
 from importlib import metadata

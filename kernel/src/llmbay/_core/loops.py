@@ -1,18 +1,15 @@
 """Helpers for a kernel that serves several event loops at once."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 
 class Closable(Protocol):
     async def aclose(self) -> None: ...
 
 
-C = TypeVar("C", bound=Closable)
 Loop = asyncio.AbstractEventLoop
 
 
@@ -20,9 +17,9 @@ class PerLoop:
     """Objects that belong to one event loop, closed when it shuts down or the kernel closes."""
 
     def __init__(self) -> None:
-        self._held: dict[Loop, tuple[dict[object, Any], AsyncGenerator[None, None]]] = {}
+        self._held: dict[Loop, tuple[dict[object, Any], AsyncGenerator[None]]] = {}
 
-    async def get(self, factory: Callable[[], C]) -> C:
+    async def get[C: Closable](self, factory: Callable[[], C]) -> C:
         loop = asyncio.get_running_loop()
         if loop not in self._held:
             for closed in [other for other in list(self._held) if other.is_closed()]:
@@ -38,7 +35,7 @@ class PerLoop:
         found: C = objects[factory]
         return found
 
-    async def _keep(self, loop: Loop, objects: dict[object, Any]) -> AsyncGenerator[None, None]:
+    async def _keep(self, loop: Loop, objects: dict[object, Any]) -> AsyncGenerator[None]:
         try:
             yield
         finally:

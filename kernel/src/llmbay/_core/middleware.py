@@ -1,7 +1,5 @@
 """Named middleware, put in an order that depends on declarations and names alone."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol

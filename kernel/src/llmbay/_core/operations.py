@@ -1,7 +1,5 @@
 """An operation is a kind of call, such as chat. The chain is the same for all of them."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Self
 

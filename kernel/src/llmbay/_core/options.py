@@ -1,7 +1,5 @@
 """Check the keyword arguments that calls of every operation take."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A call's own key and URL, and the one route for which they were given."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import msgspec

@@ -1,7 +1,5 @@
 """The parameters of a request. A call, a model and a route all set them by the same names."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Any, Literal
 

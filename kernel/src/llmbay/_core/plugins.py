@@ -1,7 +1,5 @@
 """A plugin as the kernel holds it."""
 
-from __future__ import annotations
-
 import signal
 import traceback
 from collections.abc import Callable, Mapping

@@ -4,8 +4,6 @@ Every generator between a backend and its caller is resumed twice for each delta
 only passes it on.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Self
 
@@ -19,7 +17,7 @@ class Relay:
     __slots__ = ("__anext__", "_generator")
     __anext__: Callable[[], Awaitable[Event]]
 
-    def __init__(self, run: Callable[..., AsyncGenerator[Event, None]], *arguments: object) -> None:
+    def __init__(self, run: Callable[..., AsyncGenerator[Event]], *arguments: object) -> None:
         self._generator = run(self, *arguments)
         self.hand_over(self._generator)
 

@@ -1,7 +1,5 @@
 """What comes back through the chain, whatever the operation."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import msgspec

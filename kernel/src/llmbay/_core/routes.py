@@ -1,7 +1,5 @@
 """A route: a name for one endpoint, the name of its key, and what its models can do."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

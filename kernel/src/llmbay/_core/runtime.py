@@ -1,7 +1,5 @@
 """The one owner of a kernel's state. It starts and stops plugins, also after a fork."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Split merged settings among the plugins' sections, and say where each fault was written."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -3,8 +3,6 @@
 No message built here repeats a value, because a value may be a key pasted in the wrong place.
 """
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable, Mapping

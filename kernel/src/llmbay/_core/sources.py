@@ -1,7 +1,5 @@
 """The handle through which a source of settings publishes them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

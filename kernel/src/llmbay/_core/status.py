@@ -1,7 +1,5 @@
 """What `kernel.status()` returns. It holds no secret."""
 
-from __future__ import annotations
-
 import msgspec
 
 from .generation import Findings, Generation

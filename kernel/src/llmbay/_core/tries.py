@@ -1,7 +1,5 @@
 """The bookkeeping of middleware that calls again after a failure."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -32,9 +30,7 @@ class Tries:
     def run(self, request: Any, call_next: Next) -> Relay:
         return Relay(self._events, request, call_next)
 
-    async def _events(
-        self, relay: Relay, request: Any, call_next: Next
-    ) -> AsyncGenerator[Event, None]:
+    async def _events(self, relay: Relay, request: Any, call_next: Next) -> AsyncGenerator[Event]:
         while True:
             delivered, prepared = False, await self.prepare(request)
             try:

@@ -1,7 +1,5 @@
 """Embedding as an operation: one request's defaults, its hook, and the check of its vectors."""
 
-from __future__ import annotations
-
 import math
 import sys
 from array import array
@@ -38,7 +36,7 @@ class _Checker(Assembler):
             raise TypeError(f"llmbay_embed must give Embeddings, and not {type(result).__name__}.")
         try:
             vectors = list(map(_packed, result.vectors))
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             fault: str | None = "a vector that is not a list of numbers"
         else:
             fault = _fault(vectors, request)

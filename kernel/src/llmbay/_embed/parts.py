@@ -4,8 +4,6 @@ Each part goes through the chain as a call of its own, so a failure repeats that
 vectors of one call must compare, so parts that were answered before a route changed are sent again.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import operator

@@ -1,7 +1,5 @@
 """A request for embeddings, and how it is made from the caller's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, Self, TypedDict, Unpack
 

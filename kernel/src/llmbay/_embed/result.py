@@ -1,13 +1,10 @@
 """What `embed` gives back."""
 
-from __future__ import annotations
-
 from array import array
-from typing import TypeAlias
 
 from .._core.results import Result
 
-Vector: TypeAlias = "array[float]"
+type Vector = "array[float]"
 
 
 class Embeddings(Result, frozen=True):

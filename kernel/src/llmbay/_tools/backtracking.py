@@ -4,8 +4,6 @@
 never returns to a choice that it has tried, and counts its steps.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """A model's call of a tool, and what it has in common with the other blocks of a message."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Self
 
 import msgspec

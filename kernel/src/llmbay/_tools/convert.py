@@ -4,8 +4,6 @@ Describing a tool is slow, so a kernel remembers descriptions. It never remember
 may hold one user's data: each caller gets a tool of their own, around the function that they gave.
 """
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import weakref

@@ -1,7 +1,5 @@
 """Read a tool as a vendor's SDK or an MCP server writes it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,7 +47,7 @@ def _function(item: Mapping[str, Any]) -> Tool:
 def _plain(fields: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return msgspec.json.decode(msgspec.json.encode(dict(fields)), type=dict[str, Any])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise _not_a_tool(fields) from None
 
 

@@ -3,8 +3,6 @@
 jsonschema's own checks are looser, and differ with whichever other packages are installed.
 """
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Each character is read once. A snapshot copies the containers that are still ope
 value gets one only after it has grown enough to pay for it, and the whole takes linear time.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

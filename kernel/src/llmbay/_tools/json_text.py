@@ -1,7 +1,5 @@
 """Read the JSON that a model wrote, within a limit of nesting."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from typing import Any

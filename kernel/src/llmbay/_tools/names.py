@@ -3,8 +3,6 @@
 It depends on the name alone, so a history is written the same whichever tools go with it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 

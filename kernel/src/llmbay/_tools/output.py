@@ -1,7 +1,5 @@
 """What `output=` asks for, and the check of an answer against it."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Hashable, Mapping

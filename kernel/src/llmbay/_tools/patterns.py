@@ -5,8 +5,6 @@ lacks, such as lookarounds, goes to a backtracker that counts its steps. Python'
 spellings, such as `(?P<name>` and `(?i)`, are taken too.
 """
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Walk a value beside its schema. This is far cheaper than validating it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,19 +1,15 @@
 """Say what is wrong with a model's JSON, in words that the model can act on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+lazy import pydantic
+lazy from jsonschema import ValidationError
+lazy from jsonschema.protocols import Validator
 
 from .calls import Problem, ProblemKind
-
-if TYPE_CHECKING:
-    import pydantic
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
 
 Path = tuple[str | int, ...]
 MOST_PROBLEMS = 8

@@ -1,7 +1,5 @@
 """Find the parts of a JSON Schema: those within it, and those that it points at."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -26,7 +24,7 @@ def resolve_ref(root: Mapping[str, Any], ref: str) -> Any:
         for step in unquote(ref).split("/")[1:]:
             name = step.replace("~1", "/").replace("~0", "~")
             node = node[int(name)] if isinstance(node, list) and name.isdigit() else node[name]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise LookupError(ref) from None
     return node
 

@@ -4,20 +4,17 @@ An agent passes its history and tools as dicts at every step. Getting the same o
 all that was derived from them: encodings, token counts, validators.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
-T = TypeVar("T")
 _ROOM = 8 * 2**20  # bytes of input in each of the two halves; a million tokens fit in one
 _OVERHEAD = 1024  # bytes counted for each entry
 _pack = msgspec.msgpack.encode
 
 
-class Remembered(Generic[T]):
+class Remembered[T]:
     """`convert`, keyed by content, so that a dict which was edited is converted again."""
 
     def __init__(self, convert: Callable[[Any], T]) -> None:
@@ -29,7 +26,7 @@ class Remembered(Generic[T]):
     def __call__(self, data: Any) -> T:
         try:
             key = _pack(data)
-        except (TypeError, ValueError, OverflowError, RecursionError):  # not plain data
+        except TypeError, ValueError, OverflowError, RecursionError:  # not plain data
             return self._convert(data)
         if (found := self._recent.get(key)) is None:
             found = self._older.get(key) or self._convert(data)

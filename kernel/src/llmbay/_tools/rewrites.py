@@ -1,7 +1,5 @@
 """Changes to a model's JSON that follow its schema. Each makes a copy."""
 
-from __future__ import annotations
-
 import copy
 import sys
 from collections.abc import Callable

@@ -3,14 +3,13 @@
 Only references within the schema are followed, so checking never opens a connection.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+lazy from jsonschema.protocols import Validator
 
 from .._core.errors import LLMError
 from .backtracking import TooSlow
@@ -21,9 +20,8 @@ from .problems import Mismatch, problems
 from .references import map_subschemas, reachable
 from .rewrites import FillDefaults, Fits, Mend, Rewrite
 from .shape import fault_of
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
+lazy from . import validator
+lazy from .validator import make
 
 
 class Schema:
@@ -89,13 +87,11 @@ class Schema:
 
     @cached_property
     def _validator(self) -> Validator:
-        from .validator import make
 
         return make(self._rules, self.root.get("$schema", ""), self.of_type)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[Fits]:
-        from . import validator
 
         try:
             with validator.one_check(self._validator):

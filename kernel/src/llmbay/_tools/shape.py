@@ -4,8 +4,6 @@ Every tool is checked, so this is a msgspec type and not the metaschema, which t
 for each. It has the keywords that bear on a verdict, in the forms of every draft since the fourth.
 """
 
-from __future__ import annotations
-
 import graphlib
 from typing import Annotated, Any, Literal
 

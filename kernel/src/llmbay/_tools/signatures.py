@@ -1,13 +1,13 @@
 """Read a function's parameters, and what its annotations and its docstring say of them."""
 
-from __future__ import annotations
-
 import inspect
 import typing
-from collections.abc import Callable
+from annotationlib import Format, ForwardRef
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic
+lazy import docstring_parser
 
 
 def docstring(function: Callable[..., Any]) -> str:
@@ -17,18 +17,25 @@ def docstring(function: Callable[..., Any]) -> str:
     return own or inspect.getdoc(function) or ""
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A hidden parameter's type may exist only for type checkers, so none has to resolve."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def arguments_model(
     function: Callable[..., Any], described: Callable[..., Any], name: str, hide: set[str]
 ) -> type[pydantic.BaseModel]:
     """`described` is the function itself, or the one within a partial."""
     fields: dict[str, Any] = {}
-    for key, parameter in inspect.signature(function).parameters.items():
+    for key, parameter in parameters_of(function).items():
         if key in hide:
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"its parameter {key!r} cannot be passed by name")
         kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
-        if isinstance(kind, str):  # one by one: a hidden type may exist only for type checkers
+        if isinstance(kind, ForwardRef):
+            kind = kind.evaluate()
+        elif isinstance(kind, str):
             kind = eval(kind, _namespace(described))
         default = ... if parameter.default is parameter.empty else parameter.default
         # Aliased, because parameters such as `schema` or `_id` cannot name a pydantic field.
@@ -62,12 +69,11 @@ def _parameter_texts(text: str) -> dict[str, str]:
     """From a section in the style of Google, NumPy, Sphinx or Epydoc."""
     if "\n" not in text and ":" not in text:
         return {}
-    import docstring_parser
 
     # The parser dedents all but the first line, which would flatten a section that begins there.
     try:
         parameters = docstring_parser.parse("\n" + text).params
-    except (docstring_parser.ParseError, IndexError):
+    except docstring_parser.ParseError, IndexError:
         return {}
     return {
         name.strip(): parameter.description.strip()

@@ -3,8 +3,6 @@
 Where every field is optional, an answer wrapped in a stray key would pass as all defaults.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from .places import places

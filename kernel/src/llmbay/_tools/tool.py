@@ -1,9 +1,6 @@
 """Tools that a model may call, and the check of each call. The kernel never runs one."""
 
-from __future__ import annotations
-
 import contextlib
-import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
@@ -17,7 +14,7 @@ from .calls import Problem, ToolCall, valid_unicode
 from .json_text import encode_json, parse_json
 from .problems import Mismatch
 from .schema import Schema
-from .signatures import arguments_model, docstring, with_docstring_texts
+from .signatures import arguments_model, docstring, parameters_of, with_docstring_texts
 from .typed import Typed
 
 
@@ -90,7 +87,13 @@ class Tool:
         try:
             typed = Typed(arguments_model(function, described, name, hidden))
             parameters = typed.adapter.json_schema()
-        except (pydantic.PydanticUserError, NameError, SyntaxError, TypeError) as error:
+        except (
+            pydantic.PydanticUserError,
+            ImportError,
+            NameError,
+            SyntaxError,
+            TypeError,
+        ) as error:
             raise LLMError(
                 f"The function {name!r} cannot be a tool: {str(error).splitlines()[0]}. Give it "
                 "named parameters of types that JSON can carry, or pass Tool(name=, parameters=).",
@@ -174,7 +177,7 @@ class Tool:
         hidden, parameters = set(names), dict(self.parameters)
         shown = {k: v for k, v in parameters.get("properties", {}).items() if k not in hidden}
         if self._typed and self.function:
-            hide = inspect.signature(self.function).parameters.keys() - shown.keys()
+            hide = parameters_of(self.function).keys() - shown.keys()
             tool = Tool.from_function(
                 self.function,
                 name=self.name,
@@ -244,7 +247,7 @@ def _unpickle(
 ) -> Tool:
     if function is None:
         return Tool(name, description, parameters, strict=strict)
-    hide = inspect.signature(function).parameters.keys() - parameters["properties"].keys()
+    hide = parameters_of(function).keys() - parameters["properties"].keys()
     return Tool.from_function(
         function, name=name, description=description, strict=strict, hide=hide
     )

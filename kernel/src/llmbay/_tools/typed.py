@@ -1,7 +1,5 @@
 """Turn a model's JSON into a Python type, with every number as the model wrote it."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ Only this module imports it, and late: it takes a fifth of the start-up, and few
 No part of a value is judged twice by one reference or one branch, so no schema is exponential.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar

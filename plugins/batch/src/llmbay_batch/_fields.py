@@ -1,7 +1,5 @@
 """What every reader gives: rows of named fields."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Choose the reader for an input file. What the rows' fields mean is not decided here."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ from ._json import json_rows
 from ._packed import unpacked
 from ._table import SEPARATORS, Quoting, table_rows
 from ._text import TextFile
+lazy from ._workbook import workbook_rows
 
 _ZIP = b"PK\x03\x04"
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -60,8 +59,6 @@ class InputFile:
                 if re.match(signature, start, re.DOTALL):
                     raise other_format(self.path, kind)
             if start.startswith(_ZIP) or self._suffix in _WORKBOOK_SUFFIXES:
-                from ._workbook import workbook_rows
-
                 yield from workbook_rows(file, self.path, header, self.sheet)
                 return
             if self.sheet is not None:

@@ -1,14 +1,12 @@
 """One run from file to file: check every row, find what is finished, and ask for the rest."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from llmbay import AsyncKernel, Kernel, LLMError, Options, Request, on_callers_thread
 from llmbay_tokens import cost
@@ -23,7 +21,6 @@ from ._records import copied, make_record, options_digest, row_digest
 from ._rows import RowStore
 from ._table import Quoting
 
-T = TypeVar("T")
 _MOST_NAMED = 10  # bad rows, or fields that are not sent
 _NOT_THE_ROWS_FAULT = {"auth", "quota", "missing_credential", "no_route", "connection"}
 _WHOLE = ("stop", "tool_calls")  # for records read from a file, which have no `Reply.whole`
@@ -268,7 +265,7 @@ class _Job:
         return price
 
 
-async def _paced(items: Iterable[T]) -> AsyncIterator[T]:
+async def _paced[T](items: Iterable[T]) -> AsyncIterator[T]:
     """Lets the caller's other tasks run during a pass over a long file."""
     for count, item in enumerate(items):
         if count % 100 == 0:

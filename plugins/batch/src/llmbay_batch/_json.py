@@ -1,7 +1,5 @@
 """Read the rows of a JSON file: one on each line, or the items of one array."""
 
-from __future__ import annotations
-
 import json
 import re
 from itertools import chain

@@ -1,7 +1,5 @@
 """Map a kernel over prompts, with a bound on the calls in flight and on the results held."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
@@ -70,7 +68,7 @@ def complete_many(
     concurrency: int = ...,
     ordered: bool = ...,
     **options: Unpack[Options],
-) -> AsyncGenerator[Result, None]: ...
+) -> AsyncGenerator[Result]: ...
 def complete_many(
     kernel: Kernel | AsyncKernel,
     prompts: Prompts,
@@ -78,7 +76,7 @@ def complete_many(
     concurrency: int = DEFAULT_CONCURRENCY,
     ordered: bool = True,
     **options: Unpack[Options],
-) -> BlockingIterator[Result] | AsyncGenerator[Result, None]:
+) -> BlockingIterator[Result] | AsyncGenerator[Result]:
     """One `Result` for each prompt: in input order or, unless `ordered`, as they finish.
 
     Prompts are read as they are needed. Closing the iterator cancels the calls in flight.
@@ -102,7 +100,7 @@ def reusable(host: Host, options: Options) -> tuple[Options, Request]:
 
 async def _results(
     kernel: AsyncKernel, prompts: Prompts, concurrency: int, ordered: bool, options: Options
-) -> AsyncGenerator[Result, None]:
+) -> AsyncGenerator[Result]:
     slots = asyncio.Semaphore(concurrency)
     unread = asyncio.Semaphore(concurrency * _LEAD if ordered else concurrency)
     calls: set[asyncio.Task[Result]] = set()
@@ -137,7 +135,7 @@ async def _results(
         await asyncio.gather(starter, *calls, return_exceptions=True)
 
 
-async def _each(prompts: Iterable[Input | Prompt]) -> AsyncGenerator[Input | Prompt, None]:
+async def _each(prompts: Iterable[Input | Prompt]) -> AsyncGenerator[Input | Prompt]:
     """Any iterable but a list may block, or belong to its thread as a database cursor does."""
     if isinstance(prompts, (list, tuple)):
         for prompt in prompts:

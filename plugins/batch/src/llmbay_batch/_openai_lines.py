@@ -3,8 +3,6 @@
 Nothing in a line's body is dropped in silence: it is an option, is sent as written, or is refused.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from ._fields import Fields

@@ -4,8 +4,6 @@ Records are appended as they finish. The file is otherwise changed only by renam
 copy over it, so a crash can damage nothing but the record that was being appended.
 """
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import os
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
+lazy import filelock
 
 from ._errors import BatchError
 from ._fields import Fields
@@ -45,7 +44,6 @@ class OutputFile:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        import filelock
 
         lock = filelock.FileLock(self._beside("lock"), blocking=False, thread_local=False)
         try:
@@ -83,7 +81,7 @@ class OutputFile:
             try:
                 if line.strip():
                     yield number, msgspec.json.decode(line, type=dict)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 start = line.rstrip("\0\r\n")[: len(_RECORD_START)]  # a power cut can leave zeros
                 if not _RECORD_START.startswith(start) or any(map(str.strip, file)):
                     raise self._foreign(number) from None

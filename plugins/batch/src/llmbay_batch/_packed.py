@@ -4,8 +4,6 @@ A file is measured by unpacking it once and keeping nothing. That is quick besid
 and does not trust the sizes that the file declares.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gzip
 import io

@@ -1,7 +1,5 @@
 """Turn a row's fields into a prompt."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import re
@@ -163,5 +161,5 @@ def _stop_list(cell: str) -> Any:
         return msgspec.json.decode(cell)
     try:
         return ast.literal_eval(cell.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         raise ValueError('its stop list cannot be read. Write it like ["END", "###"].') from None

@@ -1,7 +1,5 @@
 """A record: a row's own fields, then what came of it, then the fingerprint that ties the two."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from typing import Any

@@ -3,8 +3,6 @@
 It is also a snapshot: saving the input during a run changes nothing in that run.
 """
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator
 from typing import Self

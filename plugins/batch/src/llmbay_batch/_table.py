@@ -1,7 +1,5 @@
 """Find a table's header, and read the rows of a CSV or TSV file under it."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice

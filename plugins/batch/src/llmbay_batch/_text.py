@@ -1,7 +1,5 @@
 """Turn a file's bytes into text, within limits. An encoding is named and never guessed."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import re

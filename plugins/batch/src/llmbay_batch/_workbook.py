@@ -1,7 +1,5 @@
 """Read the rows of an .xlsx workbook. Each cell becomes text, as in a CSV file."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import re

@@ -1,19 +1,17 @@
 """The `llmbay batch` command."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 from llmbay_cli import choose_model, echo_json, json_option, json_schema, printable
-
-if TYPE_CHECKING:
-    from llmbay_batch import Summary
+lazy from llmbay import Kernel
+lazy from llmbay_batch import BatchError, NoModelError, Summary, complete_file
 
 
 def llmbay_commands() -> list[click.Command]:
@@ -73,8 +71,6 @@ def batch(
     again to go on after an interruption, or to try failed rows again. Finished rows are kept.
     The exit status is 1 if a row failed or its answer is not whole.
     """
-    from llmbay import Kernel
-    from llmbay_batch import BatchError, NoModelError, complete_file
 
     options["output"] = None if schema is None else json_schema(schema)
     try:
@@ -105,7 +101,6 @@ def batch(
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[Summary], None]]:
-    from tqdm import tqdm
 
     with contextlib.ExitStack() as stack:
         bar = None

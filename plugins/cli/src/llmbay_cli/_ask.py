@@ -1,20 +1,17 @@
 """`llmbay ask`: the answer goes to stdout, and the exit status says whether it is whole."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+
+lazy from llmbay import Kernel, Record, Reply, Stream
 
 from . import _stdin
 from ._completion import complete_model
 from ._question import json_schema, question
 from ._routes import choose_model
 from ._terminal import echo_json, json_option, note, printable
-
-if TYPE_CHECKING:
-    from llmbay import Record, Reply, Stream
 
 _NOT_WHOLE = {
     "length": "The answer was cut off by the token limit. Raise --max-tokens, or ask for less.",
@@ -65,7 +62,6 @@ def ask(
     Piped text goes before PROMPT. A - among the words of PROMPT waits for stdin however long it
     takes. An answer that is not whole ends with status 1.
     """
-    from llmbay import Kernel
 
     options["output"] = None if schema is None else json_schema(schema)
     words = " ".join(word for word in prompt if word != "-")

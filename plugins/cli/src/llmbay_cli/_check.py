@@ -4,8 +4,6 @@ A model list may need no key, so only an answer proves a route. It has to be tha
 first answer: not one from a cache, a retry or a fallback.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import time

@@ -1,8 +1,9 @@
 """`llmbay completion`, and the completion of model names."""
 
-from __future__ import annotations
-
 import click
+lazy from click.shell_completion import shell_complete
+
+lazy from llmbay import Kernel, PluginError, SettingsError
 
 
 @click.command()
@@ -16,17 +17,15 @@ def completion(ctx: click.Context, shell: str) -> None:
     zsh   eval "$(llmbay completion zsh)"    in ~/.zshrc
     fish  llmbay completion fish | source    in config.fish
     """
-    from click.shell_completion import shell_complete
 
     shell_complete(ctx.find_root().command, {}, "llmbay", "_LLMBAY_COMPLETE", f"{shell}_source")
 
 
 def complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from llmbay import Kernel, PluginError, SettingsError
 
     try:
         with Kernel() as kernel:
             names = [info.model for info in kernel.models(ask=False)]
-    except (PluginError, SettingsError):  # the command itself will say what is wrong
+    except PluginError, SettingsError:  # the command itself will say what is wrong
         return []
     return [name for name in names if name.startswith(typed)]

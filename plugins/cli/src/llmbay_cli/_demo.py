@@ -4,8 +4,6 @@ The kernel, the file watchers and the HTTP stack are the real ones; only the ser
 Each step is checked against what the servers saw before it is printed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging
@@ -18,14 +16,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, util
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from llmbay import Kernel, Record
-
-if TYPE_CHECKING:
-    from llmbay_testing import ScriptedServer
+lazy from llmbay_testing import ScriptedServer
 
 _PLUGINS = ("credentials_local", "llm_openai", "llm_retry", "settings_file")
 _USER_VARIABLES = re.compile(r"(?i).*_(API_KEY|BASE_URL|API_BASE|PROXY)|LLMBAY_.*")
@@ -44,7 +39,6 @@ def run_demo() -> None:
             f"The demo needs plugins that are not installed: {', '.join(missing)}. "
             "Run `pip install .` in your llmbay clone."
         )
-    from llmbay_testing import ScriptedServer
 
     with (
         _isolated_home() as home,

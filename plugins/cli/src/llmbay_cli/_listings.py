@@ -1,18 +1,15 @@
 """`llmbay models` and `llmbay plugins`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+lazy from llmbay import Kernel, ModelInfo, Status
+
 from ._plugins import Commands
 from ._terminal import echo_json, echo_table, json_option, note
-
-if TYPE_CHECKING:
-    from llmbay import ModelInfo, Status
 
 _ABILITIES = ("tools", "images", "documents", "schema")
 
@@ -23,7 +20,6 @@ _ABILITIES = ("tools", "images", "documents", "schema")
 @json_option
 def models(route: str | None, offline: bool, as_json: bool) -> None:
     """List the models of one route, or of all."""
-    from llmbay import Kernel
 
     with Kernel() as kernel:
         found = [_described(info) for info in kernel.models(route, ask=not offline)]
@@ -51,7 +47,6 @@ def _model_row(model: Mapping[str, Any]) -> tuple[object, ...]:
 @click.pass_obj
 def plugins(commands: Commands, as_json: bool) -> None:
     """List the installed plugins, and the middleware in order."""
-    from llmbay import Kernel
 
     with Kernel() as kernel:
         status = kernel.status()

@@ -1,7 +1,5 @@
 """The root command: find the subcommand, and turn each expected failure into one line."""
 
-from __future__ import annotations
-
 import io
 import logging
 import sys
@@ -10,6 +8,8 @@ from typing import Any
 
 import click
 
+lazy from llmbay import LLMError, PluginError, SettingsError
+
 from ._ask import ask
 from ._completion import completion
 from ._listings import models, plugins
@@ -17,6 +17,7 @@ from ._plugins import Commands, load_commands
 from ._scaffold import new_plugin
 from ._status import status
 from ._terminal import note, one_line
+lazy from ._demo import run_demo
 
 _INTERRUPTED = 130  # what a shell reports for SIGINT
 
@@ -27,7 +28,6 @@ def demo() -> None:
 
     It needs no key and no network: the two servers are scripted.
     """
-    from ._demo import run_demo
 
     run_demo()
 
@@ -59,15 +59,13 @@ class _Root(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
-        except (BrokenPipeError, click.exceptions.Exit, click.UsageError):
+        except BrokenPipeError, click.exceptions.Exit, click.UsageError:
             raise  # click ends quietly on a closed pipe, and follows a misuse with the usage
         except click.ClickException as error:
             safe = click.ClickException(one_line(error.format_message()))
             safe.exit_code = error.exit_code  # type: ignore[misc]
             raise safe from error
         except Exception as error:
-            from llmbay import LLMError, PluginError, SettingsError
-
             if isinstance(error, (LLMError, PluginError, SettingsError, OSError)):
                 code = f" [{error.code}]" if isinstance(error, LLMError) else ""
                 raise click.ClickException(one_line(f"{error}{code}")) from error

@@ -1,7 +1,5 @@
 """Collect commands from plugins one by one, so that a broken one is reported and the rest work."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field

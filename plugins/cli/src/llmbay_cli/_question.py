@@ -1,24 +1,20 @@
 """Turn what a command was given (words, piped text, files, a schema) into the kernel's types."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 import click
 
-if TYPE_CHECKING:
-    from llmbay import Document, Image, Message
+lazy from llmbay import Document, Image, LLMError, Message
 
 _MOST_BYTES = 64 * 2**20
 
 
 def question(prompt: str, piped: BinaryIO | None, attachments: Sequence[str]) -> Message:
     """Build one message. The prompt comes after the material, where models follow it best."""
-    from llmbay import Message
 
     parts = [read_attachment(source) for source in attachments]
     if piped:
@@ -45,7 +41,6 @@ def json_schema(source: str) -> dict[str, Any]:
 
 def read_attachment(source: str) -> str | Image | Document:
     """A file or URL as a part of a message. A text file is wrapped in a tag with its name."""
-    from llmbay import Document, Image, LLMError
 
     if source.startswith(("http://", "https://")):
         return (Document if urlsplit(source).path.lower().endswith(".pdf") else Image)(source)

@@ -1,17 +1,14 @@
 """Which routes can be used now, and which model to use when none was named."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import click
 
-from ._terminal import note
+lazy from llmbay import Host, Kernel, LLMError, Route, RouteMoved
 
-if TYPE_CHECKING:
-    from llmbay import Host, Kernel, Route
+from ._terminal import note
 
 
 class KeyState(NamedTuple):
@@ -32,7 +29,6 @@ def best_of(states: list[KeyState]) -> KeyState:
 
 async def endpoint_key_states(host: Host) -> dict[str, list[KeyState]]:
     """For each route of the live generation, the state of the key of each of its endpoints."""
-    from llmbay import RouteMoved
 
     while True:
         generation = host.generation
@@ -47,7 +43,6 @@ async def endpoint_key_states(host: Host) -> dict[str, list[KeyState]]:
 
 
 async def _key_state(host: Host, route: Route) -> KeyState:
-    from llmbay import LLMError
 
     try:
         # The key is marked optional so that only an unusable one raises, not a missing one.

@@ -1,7 +1,5 @@
 """`llmbay new-plugin`: write a package from the templates beside this file."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from importlib import metadata
@@ -9,6 +7,8 @@ from pathlib import Path
 from string import Template
 
 import click
+
+lazy from llmbay import Kernel, field_key
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _TRY_IT = {
@@ -64,7 +64,6 @@ def new_plugin(name: str, kind: str) -> None:
 
 def _refuse_if_taken(name: str) -> None:
     """A plugin with a taken name would replace a distribution, or stop kernels from starting."""
-    from llmbay import Kernel, field_key
 
     with Kernel() as kernel:
         status = kernel.status()

@@ -1,14 +1,16 @@
 """`llmbay status`: what a program started now would see."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
+lazy import msgspec
+
+lazy from llmbay import Kernel
 
 from ._listings import echo_chain
 from ._routes import best_of, endpoint_key_states
 from ._terminal import echo_json, echo_table, json_option, one_line
+lazy from ._check import check_routes
 
 
 @click.command()
@@ -26,11 +28,6 @@ from ._terminal import echo_json, echo_table, json_option, one_line
 @json_option
 def status(check: bool, timeout: float, as_json: bool) -> None:
     """Show the routes, keys and middleware; with --check, try them."""
-    import msgspec
-
-    from llmbay import Kernel
-
-    from ._check import check_routes
 
     with Kernel() as kernel:
         keys = kernel.run(endpoint_key_states(kernel.host))

@@ -4,8 +4,6 @@ A slow pipeline and a pipe that a launcher forgot to close look alike from the r
 differ in who holds the other end: a process beside this one, or one that started it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

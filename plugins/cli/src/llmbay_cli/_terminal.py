@@ -1,13 +1,13 @@
 """Print what models, servers and files say without letting it command the terminal."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
+lazy import msgspec
+lazy from pydantic_core import to_jsonable_python
 
 # This matches controls other than tab and newline, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,7 +35,9 @@ def note(text: object) -> None:
 def echo_table(rows: Iterable[Sequence[object]]) -> None:
     cells = [["-" if cell is None else one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    click.echo(
+        "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells)
+    )
 
 
 def echo_json(value: Any) -> None:
@@ -45,7 +47,5 @@ def echo_json(value: Any) -> None:
 
 
 def _plain(value: object) -> Any:
-    import msgspec
-    from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, by_alias=True, fallback=msgspec.to_builtins)

@@ -1,7 +1,5 @@
 """Turn a route's `auth:` into a credential for the account that the environment names now."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import re

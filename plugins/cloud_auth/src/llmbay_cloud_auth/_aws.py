@@ -1,11 +1,14 @@
 """`auth: aws`: botocore finds the credentials, and signs each request with SigV4."""
 
-from __future__ import annotations
-
 import re
 import time
 
 import httpx
+lazy import botocore.session
+lazy from botocore.auth import SigV4Auth
+lazy from botocore.awsrequest import AWSRequest
+lazy from botocore.credentials import RefreshableCredentials
+lazy from botocore.exceptions import NoCredentialsError
 
 from llmbay import LLMError, Route
 
@@ -22,11 +25,6 @@ _FIXED_KEYS_LIFETIME = 60  # seconds; tools that sign in write new keys to the s
 
 
 def _fetch() -> Token:
-    import botocore.session
-    from botocore.auth import SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.credentials import RefreshableCredentials
-    from botocore.exceptions import NoCredentialsError
 
     session = botocore.session.Session()
     credentials = session.get_credentials()

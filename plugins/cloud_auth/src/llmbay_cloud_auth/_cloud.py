@@ -1,7 +1,5 @@
 """What has to be said of a cloud. When to ask it for a token is not for the cloud to decide."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,8 +1,7 @@
 """`auth: entra`: a bearer token from azure-identity."""
 
-from __future__ import annotations
-
 import httpx
+lazy from azure.identity import DefaultAzureCredential
 
 from llmbay import Route
 
@@ -12,7 +11,6 @@ _SCOPE = "https://ai.azure.com/.default"
 
 
 def _fetch() -> Token:
-    from azure.identity import DefaultAzureCredential
 
     with DefaultAzureCredential() as credential:
         access = credential.get_token(_SCOPE)

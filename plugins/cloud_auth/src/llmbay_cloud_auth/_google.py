@@ -1,12 +1,12 @@
 """`auth: google`: a bearer token from google-auth's application default credentials."""
 
-from __future__ import annotations
-
 import time
 from datetime import UTC
 from typing import Any
 
 import httpx
+lazy import google.auth
+lazy from google.auth.transport.requests import Request
 
 from llmbay import Route
 
@@ -17,8 +17,6 @@ _UNSTATED_LIFETIME = 600  # seconds
 
 
 def _fetch() -> Token:
-    import google.auth
-    from google.auth.transport.requests import Request
 
     credentials: Any = google.auth.default(scopes=[_SCOPE])[0]
     credentials.refresh(Request())

@@ -1,13 +1,8 @@
 """The key source for `auth:`. Its credentials sign in only once there is a request to send."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from llmbay import Credential, Host, LLMError, Route, hookimpl
 
-if TYPE_CHECKING:
-    from ._accounts import Accounts
+lazy from ._accounts import Accounts
 
 _NAMES = ("auth:aws", "auth:entra", "auth:google")
 
@@ -49,7 +44,6 @@ class CloudAuth:
         return generation.owner(route.name).written_url is not None
 
     def _loaded(self) -> Accounts:
-        from ._accounts import Accounts  # late, because most programs never sign in
 
         accounts = self._accounts = self._accounts or Accounts()
         return accounts

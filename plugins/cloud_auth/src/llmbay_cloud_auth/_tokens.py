@@ -3,8 +3,6 @@
 The callers may be on several loops and threads. This is the same for every cloud.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 import threading

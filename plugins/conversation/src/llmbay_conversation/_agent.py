@@ -1,7 +1,5 @@
 """How a conversation takes its turns: all that its opener passed, which no journal holds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field

@@ -3,11 +3,8 @@
 A call that has once been marked as waiting runs only after a yes, whoever carries the turn on.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import msgspec
 
@@ -16,8 +13,6 @@ from llmbay import LLMError, ToolCall, on_callers_thread, valid_unicode
 from ._entries import CallDecided, Entry, Nested
 from ._history import History, OpenCalls
 
-A = TypeVar("A")
-T = TypeVar("T")
 Approve = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
 
 
@@ -33,7 +28,7 @@ class ApprovalNeeded(LLMError):
     waiting: tuple[WaitingCall, ...] = ()
 
 
-async def called(callback: Callable[[A], T | Awaitable[T]], argument: A) -> T:
+async def called[A, T](callback: Callable[[A], T | Awaitable[T]], argument: A) -> T:
     """What a callback returns, be it sync or async. A sync one may block, as on a person."""
     value = await on_callers_thread(callback, argument)
     return await value if inspect.isawaitable(value) else value

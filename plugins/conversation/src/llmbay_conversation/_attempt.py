@@ -4,8 +4,6 @@ Its start is in the journal before its function runs, and its result as soon as 
 call with a start and no result may or may not have had its effect.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import inspect
@@ -13,7 +11,6 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TypeVar
 
 from llmbay import LLMError, Text, ToolError, start_thread
 
@@ -25,7 +22,6 @@ from ._history import OpenCalls
 from ._journal import Journal, NestedJournal
 from ._results import content_of, content_of_error, ended
 
-T = TypeVar("T")
 TakeTurn = Callable[[str, Journal], Awaitable[str]]
 
 _log = logging.getLogger("llmbay.conversation")
@@ -93,7 +89,7 @@ class Attempt:
         journal = NestedJournal(self._journal, self._calls, self._position)
         try:
             return await take_turn(self._call.arguments["prompt"], journal)
-        except (ApprovalNeeded, JournalError, SpendingCapReached):
+        except ApprovalNeeded, JournalError, SpendingCapReached:
             raise
         except LLMError as error:
             failure = ToolError(
@@ -144,7 +140,7 @@ async def _outcome(pending: Awaitable[object]) -> object:
         return error  # something that the tool waited for was cancelled, and not the turn
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def _in_thread[T](work: Callable[[], T]) -> T:
     """Unlike `asyncio.to_thread`, a call that hangs keeps neither a loop nor a program alive."""
     in_context = partial(contextvars.copy_context().run, work)
     return await asyncio.wrap_future(start_thread(in_context, "llmbay-tool", may_be_green=True))

@@ -1,12 +1,10 @@
 """The two fronts of a conversation. They differ only in how a caller waits."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 from collections.abc import Awaitable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -37,8 +35,6 @@ from ._toolbox import Delegate, Toolbox
 from ._totals import Totals
 from ._turn import AsyncTurn, Turn
 
-K = TypeVar("K", Kernel, AsyncKernel)
-
 _TASK = {
     "type": "object",
     "properties": {"prompt": {"type": "string", "description": "The task, with all it needs."}},
@@ -52,7 +48,7 @@ def conversation_names(kernel: Kernel | AsyncKernel) -> list[str]:
     return names_in(kernel.host)
 
 
-class _BaseConversation(Generic[K]):
+class _BaseConversation[K: (Kernel, AsyncKernel)]:
     _takes: type[K]
     _opens_at_once: ClassVar[bool]
 

@@ -4,8 +4,6 @@ A reader refuses a kind that it does not know, so a new kind needs no new format
 meaning of an existing kind does.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """What a turn yields besides the kernel's deltas and its one closing `Done`."""
 
-from __future__ import annotations
-
 from llmbay import Event, Reply, ToolCall, ToolResult
 
 

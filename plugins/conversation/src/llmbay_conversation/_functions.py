@@ -1,19 +1,16 @@
 """The functions behind a conversation's tools, and the parameters that the model never sees."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from llmbay import LLMError, Tool
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _KEY = "idempotency_key"
 
 
-def idempotent(function: F) -> F:
+def idempotent[F: Callable[..., Any]](function: F) -> F:
     """Declare that a tool is safe to run again, with the same key, if it was interrupted."""
     vars(getattr(function, "__func__", function))["llmbay_idempotent"] = True
     return function
@@ -38,14 +35,14 @@ class Runnable:
             )
         self.is_async = inspect.iscoroutinefunction(function)
         self.is_idempotent: bool = getattr(function, "llmbay_idempotent", False)
-        parameters = _named(inspect.signature(function))
+        parameters = _named(function)
         described = tool.parameters.get("properties", parameters).keys()
         # Only its schema names the parameters of a function that takes `**arguments`.
         self._supplied = (parameters.keys() & {_KEY, *supplied}) | (described & {*supplied})
         shown = described - self._supplied
         self.tool = tool if shown == described else tool.hiding(self._supplied)
         if hasattr(function, "__wrapped__"):  # its decorator may supply what is hidden
-            parameters = _named(inspect.signature(function, follow_wrapped=False))
+            parameters = _named(function, follow_wrapped=False)
         self._lacking = [
             name
             for name, parameter in parameters.items()
@@ -64,7 +61,13 @@ class Runnable:
         return {name: key if name == _KEY else values[name] for name in self._supplied}
 
 
-def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
+def _named(
+    function: Callable[..., Any], follow_wrapped: bool = True
+) -> dict[str, inspect.Parameter]:
+    # The type of a hidden parameter may exist only for type checkers.
+    signature = inspect.signature(
+        function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF
+    )
     return {
         name: parameter
         for name, parameter in signature.parameters.items()

@@ -3,8 +3,6 @@
 A running conversation and a resumed one get their state in this same way, so they cannot differ.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

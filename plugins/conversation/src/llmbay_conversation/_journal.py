@@ -4,8 +4,6 @@ The plain methods may block on a store, and are for a caller's or a tool's own t
 ones are for a turn, and never hold up the event loop.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A turn: steps and tool calls, until the model stops or a limit does."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -49,7 +47,7 @@ class Loop:
         options: dict[str, Any],
         restart: bool,
         prepare: Decide,
-    ) -> AsyncGenerator[Event, None]:
+    ) -> AsyncGenerator[Event]:
         """`prepare` gives the entries, such as a selection, that are due before anything else."""
         journal = self.toolbox.journal
         async with journal.turn():
@@ -117,7 +115,7 @@ class Loop:
                 code="invalid_output",
             )
 
-    async def _step(self, options: dict[str, Any], restart: bool) -> AsyncGenerator[Event, None]:
+    async def _step(self, options: dict[str, Any], restart: bool) -> AsyncGenerator[Event]:
         journal, model = self.toolbox.journal, options["model"]
         history = journal.history
         if self.system is not None:

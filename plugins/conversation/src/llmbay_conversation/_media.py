@@ -1,7 +1,5 @@
 """Find the images and documents that a server refused, and take them out of what is sent."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

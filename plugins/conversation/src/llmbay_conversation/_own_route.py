@@ -1,7 +1,5 @@
 """Keep a conversation's own key or URL with the route for which it was first used."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

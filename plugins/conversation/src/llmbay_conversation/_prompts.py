@@ -1,7 +1,5 @@
 """Begin a turn: check its prompt, and clear away what would sink it."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 from llmbay import Input, LLMError, Message, Text, paired, to_messages

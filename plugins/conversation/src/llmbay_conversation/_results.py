@@ -1,7 +1,5 @@
 """What the model is told of a call: the tool's value, the class of its exception, or why not."""
 
-from __future__ import annotations
-
 import json
 
 import msgspec

@@ -1,7 +1,5 @@
 """Hold a conversation to its spending cap. Where a cost cannot be known, it stops."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from llmbay import AsyncKernel, Request, Spent, Usage

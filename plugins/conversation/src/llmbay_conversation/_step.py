@@ -1,7 +1,5 @@
 """One step: ask the pinned model, and put whatever comes of it in the journal."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -77,7 +75,7 @@ class Step:
         self.written = False
         """The current attempt has streamed something."""
 
-    async def ask(self, restart: bool) -> AsyncGenerator[Event, None]:
+    async def ask(self, restart: bool) -> AsyncGenerator[Event]:
         """Deltas, then `StepFinished`."""
         stream = self._kernel.stream(self._request.messages, restart=restart, **self._options)
         await self._begin_attempt()

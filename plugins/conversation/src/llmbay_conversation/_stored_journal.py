@@ -6,13 +6,10 @@ which also holds its lock: a turn that has lost the lock has lost the means to w
 conversation holds nothing.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -24,8 +21,6 @@ from ._errors import ConversationBusy, JournalError
 from ._history import History
 from ._journal import Decide, Journal
 from ._stores import Store
-
-T = TypeVar("T")
 
 _DAMAGED = "it is damaged, or a newer llmbay wrote it ({}). Restore it, or upgrade llmbay"
 
@@ -119,7 +114,7 @@ class StoredJournal(Journal):
         with self._lock:
             self._held = connection
 
-    def _use(self, work: Callable[[Connection], T]) -> T:
+    def _use[T](self, work: Callable[[Connection], T]) -> T:
         """Work on the turn's connection, or else on a new one, with the history up to date."""
         try:
             with self._lock:

@@ -1,7 +1,5 @@
 """Where a named conversation's rows are: a SQLite file of its own, or a table in Postgres."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 from urllib.parse import unquote

@@ -1,7 +1,5 @@
 """Run the calls of one reply: in order, only when approved, and never twice."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -65,7 +63,7 @@ class Toolbox:
             and (self.approve or runnable.tool.needs_approval)
         ]
 
-    async def run(self, calls: OpenCalls) -> AsyncGenerator[Event, None]:
+    async def run(self, calls: OpenCalls) -> AsyncGenerator[Event]:
         """Give every call a result. No tool runs until every approval has been answered."""
         positions = calls.unanswered()
         await self._get_approvals(calls)

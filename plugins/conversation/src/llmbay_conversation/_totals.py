@@ -1,7 +1,5 @@
 """What a conversation has used. It is priced only when asked: the list prices are heavy."""
 
-from __future__ import annotations
-
 import threading
 
 import msgspec

@@ -1,7 +1,5 @@
 """The stream of one turn, for async and for blocking callers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Self
@@ -49,7 +47,7 @@ class _BaseTurn:
 
 
 class AsyncTurn(_BaseTurn):
-    def __init__(self, events: AsyncGenerator[Event, None], restart: bool) -> None:
+    def __init__(self, events: AsyncGenerator[Event], restart: bool) -> None:
         super().__init__(restart)
         self._events = events
         self._reading, self._stop = asyncio.Lock(), asyncio.Timeout(None)

@@ -1,13 +1,17 @@
 """The commands `llmbay chat` and `llmbay log`. They import the kernel only when they run."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 
 import click
 
 from llmbay_cli import choose_model, echo_json, json_option, printable
+lazy from llmbay import Kernel, SettingsError
+lazy from llmbay_conversation import Conversation, conversation_names
+
+lazy from ._chat import Chat
+lazy from ._log import describe, describe_totals
+lazy from ._mcp import ask_approval, mcp_tools
 
 
 @click.command()
@@ -26,11 +30,6 @@ def chat(
     mcp: tuple[str, ...],
 ) -> None:
     """Chat in the terminal. With a NAME, the conversation is saved and resumed."""
-    from llmbay import Kernel
-    from llmbay_conversation import Conversation
-
-    from ._chat import Chat
-    from ._mcp import ask_approval, mcp_tools
 
     if not 0 <= (max_cost or 0) < math.inf:
         raise click.BadParameter(
@@ -58,10 +57,6 @@ def chat(
 @json_option
 def log(name: str | None, as_json: bool) -> None:
     """Show the journal of conversation NAME, or list the conversations."""
-    from llmbay import Kernel, SettingsError
-    from llmbay_conversation import Conversation, conversation_names
-
-    from ._log import describe, describe_totals
 
     try:
         names = conversation_names(kernel := Kernel())

@@ -1,7 +1,5 @@
 """The terminal chat. Answers go to stdout, and everything else to stderr."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import re

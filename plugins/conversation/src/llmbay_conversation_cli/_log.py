@@ -1,7 +1,5 @@
 """A journal's entries as lines for a person to read."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime
 from typing import Any

@@ -1,7 +1,5 @@
 """The tools of `llmbay chat --mcp`, and the question that comes before each that may do harm."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Sequence

@@ -1,12 +1,11 @@
 """The section `conversation`. It is apart so that a kernel starts without the conversation code."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import pydantic
 
 from llmbay import ANSWER_NEUTRAL, Host, Section, Settings, hookimpl
+lazy from llmbay_database import check_url
 
 __all__ = ["database_url"]
 
@@ -18,7 +17,6 @@ class ConversationSettings(Settings):
     @pydantic.field_validator("database_url")
     @classmethod
     def _is_postgres(cls, url: pydantic.SecretStr | None) -> pydantic.SecretStr | None:
-        from llmbay_database import check_url
 
         if url is not None and check_url(url.get_secret_value()).startswith("sqlite"):
             raise ValueError("expected a postgresql:// URL; for SQLite, leave this field out")

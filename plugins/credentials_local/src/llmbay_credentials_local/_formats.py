@@ -1,12 +1,12 @@
 """What the files of keys hold. No message repeats anything that might be a key."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
+
+lazy from dotenv.parser import parse_stream
 
 from llmbay import Credential, LLMError, RouteSettings, Secret, SettingsError, origin_of
 from llmbay_files import FileError, parse_yaml
@@ -108,7 +108,6 @@ def parse_secret(text: str, path: Path, name: str) -> Entries | None:
 
 def parse_dotenv(text: str, path: Path, last_good: Entries | None = None) -> Entries | None:
     """Other programs' lines are passed over, unless a new one comes as a key goes missing."""
-    from dotenv.parser import parse_stream
 
     entries: dict[str, Stored | FileError] = {}
     unparsed: dict[str, FileError] = {}

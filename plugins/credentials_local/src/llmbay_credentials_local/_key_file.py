@@ -1,7 +1,5 @@
 """One watched file of keys. Malformed, it keeps its last good keys; left blank, it loses them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The OS keyring: slow, sometimes locked for ever, and so asked last, rarely and on a thread."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import importlib.util
@@ -13,6 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
 from typing import NamedTuple
+
+lazy import keyring
 
 from llmbay import Host, Secret, SettingsError, start_thread
 
@@ -42,7 +42,6 @@ def names() -> list[str]:
 
 
 def _get(name: str) -> str:
-    import keyring
 
     try:
         return keyring.get_password(_SERVICE, name) or ""
@@ -66,7 +65,6 @@ def change(name: str, decide: Callable[[Stored | None], Stored | None]) -> None:
 
 
 def _write(name: str, stored: Stored | None) -> None:
-    import keyring
 
     others = set(names()) - {name}
     if stored is None:

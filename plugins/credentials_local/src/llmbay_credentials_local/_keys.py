@@ -1,7 +1,5 @@
 """Store, list and remove keys. Nothing here returns one."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -7,8 +7,6 @@ process notices first, and wherever this is interrupted, each URL has only ever 
 A key that is kept is first bound to the new origin as well, which is just as safe at every point.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import time

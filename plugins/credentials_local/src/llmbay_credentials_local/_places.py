@@ -1,7 +1,5 @@
 """Where the key files are, and how credentials.yaml is changed."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Mapping

@@ -4,8 +4,6 @@ Each lookup checks that the key files have been read, so new settings never meet
 Where a key may go is for the kernel to decide.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Awaitable, Iterator, Sequence

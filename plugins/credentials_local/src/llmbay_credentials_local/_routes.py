@@ -1,7 +1,5 @@
 """Ask the settings which routes name a key, and where they point."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

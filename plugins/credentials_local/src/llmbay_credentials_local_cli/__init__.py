@@ -1,13 +1,12 @@
 """`llmbay keys` and `llmbay routes set`. A key comes from a prompt or stdin, never an argument."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Sequence
 
 import click
 
 from llmbay_cli import echo_json, json_option, printable
+lazy from llmbay_credentials_local import Keys, set_route
 
 _LONGEST_KEY = 65_536
 # Left to click, a key given as a further argument would be repeated in the complaint.
@@ -58,7 +57,6 @@ def set_key(name: str, for_url: str | None, keyring: bool) -> None:
 
     It is bound to --for, or else to where the routes that name it point now.
     """
-    from llmbay_credentials_local import Keys
 
     _refuse_stray_key()
     store = Keys()
@@ -75,7 +73,6 @@ def set_key(name: str, for_url: str | None, keyring: bool) -> None:
 @_keyring
 def remove(name: str, for_url: str | None, keyring: bool) -> None:
     """Remove the key NAME."""
-    from llmbay_credentials_local import Keys
 
     notes = Keys().remove(name, for_url=for_url, keyring=keyring)
     _say(f"Removed {name}{' for that origin' if for_url else ''}.", notes)
@@ -85,7 +82,6 @@ def remove(name: str, for_url: str | None, keyring: bool) -> None:
 @json_option
 def list_keys(as_json: bool) -> None:
     """Show the names of keys and where they come from, never their values."""
-    from llmbay_credentials_local import Keys
 
     found = Keys().list()
     if as_json:
@@ -120,7 +116,6 @@ def move(
     route: str, base_url: str, key_stdin: bool, keep_key: bool, no_key: bool, provider: str | None
 ) -> None:
     """Move ROUTE's endpoint and key as one step, in every running program."""
-    from llmbay_credentials_local import set_route
 
     _refuse_stray_key()
     chosen = key_stdin + keep_key + no_key

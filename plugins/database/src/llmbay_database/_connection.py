@@ -1,13 +1,10 @@
 """What both kinds of database offer. Every method blocks, and any thread may call it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 Row = Sequence[Any]
-T = TypeVar("T")
 
 
 class DatabaseError(Exception):
@@ -48,7 +45,7 @@ class Connection(ABC):
         """Run the statement for all of the rows or none. On return they are on the disk."""
 
     @abstractmethod
-    def atomically(self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
+    def atomically[T](self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
         """Keep all that `work` writes or none. Work that names the same lock takes turns."""
 
     @abstractmethod

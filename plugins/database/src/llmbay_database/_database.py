@@ -1,11 +1,10 @@
 """Name a database by its path or URL, without ever showing a password."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 
 from ._connection import Connection, DatabaseError, Schema
+lazy from ._sqlite import SQLite
 
 _SQLITE = "sqlite:///"
 _POSTGRES = re.compile(r"postgres(?:ql)?://(?:[^@/?\s]*@)?(?P<place>[^@?\s]*)(?:\?[^@\s]*)?")
@@ -42,8 +41,6 @@ class Database:
     def connect(self) -> Connection:
         """A connection to tables that are up to date. This blocks."""
         if isinstance(self._where, Path):
-            from ._sqlite import SQLite
-
             return SQLite(self._where, self._schema)
         try:
             from ._postgres import Postgres

@@ -5,8 +5,6 @@ file, as a tool does that searches a folder. Another process then takes itself f
 and deletes the write-ahead log, with all that is still to be written there.
 """
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import struct

@@ -1,7 +1,5 @@
 """Tell open connections of a fork, so that a child inherits no lock and no SQLite state."""
 
-from __future__ import annotations
-
 import os
 import threading
 import weakref

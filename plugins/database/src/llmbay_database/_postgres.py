@@ -1,20 +1,16 @@
 """A connection to Postgres. Its locks are the session's, so it is never opened a second time."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ._connection import Conflict, Connection, DatabaseError, Row, Schema
 from ._forks import ForkAware
-
-T = TypeVar("T")
 
 # With these, each side notices within half a minute that the other's machine has gone.
 _CLIENT_DEFAULTS = {
@@ -71,7 +67,7 @@ class Postgres(Connection, ForkAware):
 
         self._use(write_all)
 
-    def atomically(self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
+    def atomically[T](self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
         def in_transaction() -> T:
             with self._server.transaction():
                 # A process that is suspended here must not hold up the others for long.
@@ -131,7 +127,7 @@ class Postgres(Connection, ForkAware):
         version: int = (row.fetchone() or [0])[0]
         return version
 
-    def _use(self, work: Callable[[], T]) -> T:
+    def _use[T](self, work: Callable[[], T]) -> T:
         with self._in_use:
             if self._socket is None:
                 raise DatabaseError("the connection is closed, or was made before a fork")
@@ -140,7 +136,7 @@ class Postgres(Connection, ForkAware):
             finally:
                 self.lost = self._server.closed
 
-    def _translated(self, work: Callable[[], T]) -> T:
+    def _translated[T](self, work: Callable[[], T]) -> T:
         try:
             return work()
         except psycopg.errors.UniqueViolation:

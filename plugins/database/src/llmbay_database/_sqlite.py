@@ -1,20 +1,16 @@
 """A connection to a SQLite file that only its owner can read."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ._connection import Conflict, Connection, DatabaseError, Row, Schema
 from ._file_locks import PATIENCE, Guard, open_private, try_lock, unlock
 from ._forks import ForkAware
-
-T = TypeVar("T")
 
 
 class SQLite(Connection, ForkAware):
@@ -44,7 +40,7 @@ class SQLite(Connection, ForkAware):
 
         self._use(write_all)
 
-    def atomically(self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
+    def atomically[T](self, work: Callable[[], T], locks: Iterable[str] = ()) -> T:
         def in_transaction(database: sqlite3.Connection) -> T:
             with database:
                 database.execute("BEGIN IMMEDIATE")  # which is every lock at once
@@ -86,7 +82,7 @@ class SQLite(Connection, ForkAware):
                 self._lock_file = None
         self._in_use.release()
 
-    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _use[T](self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             with self._in_use:
                 if self._closed:

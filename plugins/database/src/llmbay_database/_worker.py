@@ -1,16 +1,12 @@
 """Do blocking work for async code, in the order in which it was asked for."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import queue
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from llmbay import start_thread
-
-T = TypeVar("T")
 
 
 class Worker:
@@ -26,7 +22,7 @@ class Worker:
         self._stopped = False
         start_thread(self._serve, "llmbay-database", may_be_green=True)
 
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def run[T](self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Queue the work at once. To do without its outcome, cancel the future."""
         if self._stopped:
             raise RuntimeError("This worker has been stopped.")

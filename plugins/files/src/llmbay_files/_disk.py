@@ -1,7 +1,5 @@
 """Read a file only when it is whole, and replace it so that it always is."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal
@@ -10,6 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+lazy import filelock
 
 from llmbay import SettingsError
 
@@ -74,7 +74,7 @@ def read_whole(path: Path, private: bool, may_be_open: bool = False) -> str | No
             if private and _others_can_write(file.fileno()):
                 raise FileError(f"{path}: other users can write to it; run chmod 600 on it")
             content = file.read(LARGEST + 1)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         raise Unreadable(f"{path}: cannot be read: {error.strerror}") from None
@@ -130,7 +130,6 @@ def read_text(path: Path, *, private: bool = False) -> str:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[Path]:
     """Exclude other writers, and give the file behind any links. The OS frees a dead one's lock."""
-    import filelock
 
     target = Path(os.path.realpath(path))
     try:

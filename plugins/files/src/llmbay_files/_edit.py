@@ -3,14 +3,13 @@
 The result is read back before it is returned: an edit that would change anything else is refused.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 from ._disk import FileError
 from ._yaml import parse_yaml
+lazy from ._splice import with_value, without
 
 REMOVE: Any = object()
 """In place of a value: take the entry out."""
@@ -36,7 +35,6 @@ def edited(data: dict[str, Any], edits: Edits) -> dict[str, Any]:
 
 
 def edit_yaml(text: str, name: object, edits: Edits, *, as_text: bool = False) -> str:
-    from ._splice import with_value, without
 
     def read(text: str) -> dict[str, Any]:
         document = parse_yaml(text, name, as_text=as_text)

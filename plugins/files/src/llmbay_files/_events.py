@@ -1,16 +1,12 @@
 """Sleep until a file may have changed: on `watchfiles` in a process that lasts, or else briefly."""
 
-from __future__ import annotations
-
 import threading
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy from watchfiles._rust_notify import RustNotify
 
 from ._disk import folders_of
-
-if TYPE_CHECKING:
-    from watchfiles._rust_notify import RustNotify
 
 # Calls look at the files for themselves, so this only serves those who wait or observe, and each
 # waking costs about as much CPU as a call.

@@ -4,8 +4,6 @@ Everything else is left as it was typed. The text must parse, and end its lines 
 newline. Whether the result means what was wanted is for the caller to check.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

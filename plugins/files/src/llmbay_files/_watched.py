@@ -4,8 +4,6 @@ A file that is half written or malformed never replaces good content. Nor does o
 or deleted, unless it stays so for `cleared_after` seconds.
 """
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time
@@ -13,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from math import inf
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ._disk import (
     PATIENCE,
@@ -26,8 +24,6 @@ from ._disk import (
     unchanged_for,
 )
 
-T = TypeVar("T")
-
 # Seconds.
 _REST = 0.12  # A script may write in several steps, so a file must lie still before it is read.
 _LONGEST_UNREST = 0.3
@@ -38,7 +34,7 @@ _GLANCE = 0.01
 _within: ContextVar[tuple[object, ...]] = ContextVar("llmbay_file_reports", default=())
 
 
-class Reading(NamedTuple, Generic[T]):
+class Reading[T](NamedTuple):
     value: T | None
     """The last good content, or None if the file has never had any or has been cleared."""
     fault: str | None
@@ -54,7 +50,7 @@ class _Validity(NamedTuple):
     """Stands for the run of `changed` that is under way, if there is one."""
 
 
-class WatchedFile(Generic[T]):
+class WatchedFile[T]:
     """`parse` returns None for text that says nothing, and raises `FileError` for bad text."""
 
     def __init__(

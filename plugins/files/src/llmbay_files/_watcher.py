@@ -4,8 +4,6 @@ Events only say when to look. What changed is always learnt from the configured 
 renames, links and swapped folders need no cases of their own, and polling catches the rest.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import logging

@@ -4,12 +4,12 @@ A name is always text, exactly as written. A value is what YAML 1.2 makes it, so
 stay words, for the field that receives them to interpret. No message repeats a value.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
+
+lazy import yaml
 
 from ._disk import FileError
 
@@ -93,7 +93,6 @@ class _Reader:
         self._events: Iterator[Any] = iter(())
 
     def read(self, text: str) -> Any:
-        import yaml
 
         found, text = None, text.removeprefix("\ufeff")
         try:

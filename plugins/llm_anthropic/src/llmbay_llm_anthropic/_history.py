@@ -1,7 +1,5 @@
 """Write a history as Messages turns. Thinking goes back untouched, and only to its maker."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

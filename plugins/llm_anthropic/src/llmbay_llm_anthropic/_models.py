@@ -1,7 +1,5 @@
 """What Anthropic's main models can do, as of January 2027."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from llmbay import ModelFacts

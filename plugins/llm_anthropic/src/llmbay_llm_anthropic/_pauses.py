@@ -3,8 +3,6 @@
 The requests make one attempt, so the caller gets one reply with all of their blocks and usage.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -26,9 +24,7 @@ def resumed(call: Call, said: Sequence[Block], pause: Finish) -> Call:
     return dataclasses.replace(call, request=request.replace(messages=messages, params=params))
 
 
-async def with_usage_of(
-    pause: Finish, rest: AsyncGenerator[Event, None]
-) -> AsyncGenerator[Event, None]:
+async def with_usage_of(pause: Finish, rest: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
     """The rest of the turn. Its usage is unknown if that of either part is."""
     async with aclosing(rest):
         if used := pause.usage:  # Its input has been counted. Its output is billed come what may.

@@ -1,7 +1,5 @@
 """The section's routes, and one attempt on them."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import AsyncGenerator
@@ -65,7 +63,7 @@ class Anthropic:
         return with_urls(own_route(own, "ANTHROPIC", "https://api.anthropic.com"), further)
 
     @hookimpl
-    def llmbay_stream(self, call: Call) -> AsyncGenerator[Event, None]:
+    def llmbay_stream(self, call: Call) -> AsyncGenerator[Event]:
         if forwarded := Forwarded.onto_own_protocol(call.request):
             return ask(call, lambda streams: _forwarded_post(call, forwarded, streams))
         unbound = has_lost_binding(call.request)
@@ -86,8 +84,8 @@ def _route(name: str, given: AnthropicRoute) -> Route:
     return with_preset(route, given.preset) if given.preset else route
 
 
-def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event, None]:
-    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event]:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event] | None:
         # The newest models refuse thinking once the history before it has been edited. The
         # protocol's way on is to ask again, and from then on, letting the server drop it.
         edited = "bound to a different conversation" in str(refusal)
@@ -106,7 +104,7 @@ def _attempt(call: Call, unbound: bool, pauses: int = 0) -> AsyncGenerator[Event
         body, headers = encode_request(call, unbound, streams)
         decoder = MessagesDecoder(unbound, call.request.messages[-1].role == "tool")
 
-        def then(finish: Finish) -> AsyncGenerator[Event, None] | None:
+        def then(finish: Finish) -> AsyncGenerator[Event] | None:
             if finish.raw_reason != "pause_turn" or pauses == MOST_PAUSES or decoder.has_calls:
                 return None
             rest = _attempt(resumed(call, decoder.blocks, finish), unbound, pauses + 1)

@@ -1,7 +1,5 @@
 """Claude on the clouds: what `preset:` fills in."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from llmbay import Endpoint, Route

@@ -1,7 +1,5 @@
 """Write a Messages request."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec.json import encode

@@ -1,7 +1,5 @@
 """Read a Messages response. Blocks are tracked by index, since some servers overlap them."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ The limits hold for a whole request. A schema past them is shown to the model an
 and what comes back is checked against it all the same.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Raw

@@ -1,7 +1,5 @@
 """One connection to the cache's SQLite file, safe across threads and forks."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sqlite3

@@ -1,7 +1,5 @@
 """Digests of everything that can change an answer. Neither a prompt nor a key is stored."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from typing import Any

@@ -4,8 +4,6 @@ A cache that fails only costs money, so calls go on without it. A recording that
 spoil the tests that rest on it, so there the call fails too.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
@@ -72,7 +70,7 @@ class Modes:
             route = request.route if request.own else pool_of(request.route) or request.route
             key = await self._host.key(route, request)
             return {digest: account_digest(digest, key) for digest in digests}
-        except (LLMError, RouteMoved):
+        except LLMError, RouteMoved:
             # Before sending, the kernel raises these itself. Afterwards they must not cost the
             # caller an answer that has arrived.
             return None

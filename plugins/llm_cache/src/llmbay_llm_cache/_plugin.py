@@ -1,12 +1,9 @@
 """The hooks. SQLite is not imported until a call uses the cache."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,9 +22,9 @@ from llmbay import (
 )
 
 from ._settings import CacheSettings, Mode
-
-if TYPE_CHECKING:
-    from ._modes import Modes
+lazy from ._modes import Modes
+lazy from ._store import Store
+lazy from ._vectors import VectorCache
 
 
 class Cache:
@@ -57,8 +54,6 @@ class Cache:
         key = settings.file(self._host.home), settings.mode
         modes = self._opened.get(key) or self._opened.setdefault(key, _open(self._host, *key))
         if isinstance(request, EmbedRequest):
-            from ._vectors import VectorCache
-
             return VectorCache(self._host, modes, settings, request).run(call_next)
         if settings.mode == "replay":
             return modes.replay(request)
@@ -89,7 +84,5 @@ def clear_cache(kernel: Kernel | AsyncKernel) -> Cleared:
 
 
 def _open(host: Host, path: Path, mode: Mode) -> Modes:
-    from ._modes import Modes
-    from ._store import Store
 
     return Modes(host, Store(path, mode))

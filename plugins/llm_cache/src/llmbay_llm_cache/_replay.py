@@ -1,7 +1,5 @@
 """Turn a stored reply back into what a live attempt would have given."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """What users choose: the `cache` section, and `Fresh` for one call."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, Literal
 

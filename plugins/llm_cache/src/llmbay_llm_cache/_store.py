@@ -1,7 +1,5 @@
 """Keep replies by digest, within an age and a size."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path

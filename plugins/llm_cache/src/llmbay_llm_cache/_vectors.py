@@ -4,8 +4,6 @@ A server may come to run another model under the same name. Stored vectors that 
 have outdated are asked for again, and are never given beside new ones.
 """
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import json

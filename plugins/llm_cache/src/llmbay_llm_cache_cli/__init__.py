@@ -1,10 +1,10 @@
 """The `llmbay cache` commands."""
 
-from __future__ import annotations
-
 import click
 
 from llmbay_cli import echo_json, json_option
+lazy from llmbay import Kernel
+lazy from llmbay_llm_cache import clear_cache
 
 
 @click.group()
@@ -19,8 +19,6 @@ def clear(as_json: bool) -> None:
 
     Programs that are running see the change at once.
     """
-    from llmbay import Kernel
-    from llmbay_llm_cache import clear_cache
 
     with Kernel() as kernel:
         cleared = clear_cache(kernel)

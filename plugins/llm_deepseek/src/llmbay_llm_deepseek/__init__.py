@@ -1,7 +1,5 @@
 """The `deepseek` section and route: Chat Completions with thinking."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from typing import Annotated
 

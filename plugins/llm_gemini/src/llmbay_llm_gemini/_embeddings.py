@@ -4,8 +4,6 @@ The server cuts a text that is too long without a word, and cannot be told not t
 asked to count each text that might be.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from array import array
 from typing import Any

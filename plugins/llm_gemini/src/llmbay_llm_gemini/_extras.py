@@ -1,7 +1,5 @@
 """Read Gemini's counts, sources and log probabilities. What is malformed is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any

@@ -1,7 +1,5 @@
 """Write a history as Gemini's contents. A signature goes back on its part, only to its maker."""
 
-from __future__ import annotations
-
 import mimetypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple

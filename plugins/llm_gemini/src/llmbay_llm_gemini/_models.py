@@ -1,7 +1,5 @@
 """What Google's main models can do, as of January 2027, and what its list of models says."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llmbay import ModelFacts

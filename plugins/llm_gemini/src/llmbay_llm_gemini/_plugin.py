@@ -1,7 +1,5 @@
 """The section's routes, and one attempt on them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncGenerator, Awaitable
 
@@ -33,7 +31,7 @@ class Gemini:
         return with_urls(own_route(own, "GEMINI", _PUBLIC_URL), further)
 
     @hookimpl
-    def llmbay_stream(self, call: Call) -> AsyncGenerator[Event, None]:
+    def llmbay_stream(self, call: Call) -> AsyncGenerator[Event]:
         return _attempt(call)
 
     @hookimpl
@@ -54,10 +52,10 @@ def _route(name: str, given: GeminiRoute) -> Route:
     return on_cloud(Route(name, given, MODELS, EVERY_MODEL_ON_VERTEX), "vertex", "/v1beta1")
 
 
-def _attempt(call: Call) -> AsyncGenerator[Event, None]:
+def _attempt(call: Call) -> AsyncGenerator[Event]:
     body = encode_request(call)
 
-    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event] | None:
         amended = without_state(call) if _ABOUT_A_SIGNATURE.search(str(refusal)) else None
         return _attempt(amended) if amended else None
 

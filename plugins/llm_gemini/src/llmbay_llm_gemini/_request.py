@@ -1,7 +1,5 @@
 """Write a generateContent request. The body is the same for a stream and for a whole answer."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

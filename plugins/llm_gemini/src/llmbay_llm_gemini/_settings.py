@@ -1,7 +1,5 @@
 """The settings of a Gemini route, and the paths beneath its URL."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 from urllib.parse import quote, urlsplit
 

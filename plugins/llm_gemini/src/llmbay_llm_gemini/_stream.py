@@ -3,8 +3,6 @@
 The protocol has no last event, so the answer is whole only once a finish reason has come.
 """
 
-from __future__ import annotations
-
 import json
 from typing import Any, Literal, NoReturn
 

@@ -3,8 +3,6 @@
 Unlike the Gemini API, Vertex can be told not to cut a text, and says so if it did.
 """
 
-from __future__ import annotations
-
 from array import array
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gather what comes with a Chat Completions answer, over all of its chunks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

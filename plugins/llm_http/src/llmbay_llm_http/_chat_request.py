@@ -1,7 +1,5 @@
 """Write a Chat Completions request, in the dialect of the server that is to read it."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from typing import Annotated, Any, Literal, get_args
 
@@ -82,7 +80,7 @@ def stream_chat(call: Call, dialect: ChatDialect) -> AsyncIterator[Event]:
 
 
 def _post(call: Call, dialect: ChatDialect, streams: bool) -> Post:
-    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event] | None:
         if not (asks_for_usage and "stream_options" in str(refusal)):
             return None
         notice = (

@@ -1,7 +1,5 @@
 """Read a Chat Completions answer, however a compatible server has chosen to send it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

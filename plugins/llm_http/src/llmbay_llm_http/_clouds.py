@@ -4,8 +4,6 @@ A region becomes part of a host name, so it must have exactly the form of its cl
 looser check would let `s3-us-west-2` name somebody's bucket.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping

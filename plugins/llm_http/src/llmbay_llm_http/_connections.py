@@ -5,8 +5,6 @@ only those two facts make a resend safe. It can lose a server's last words. And 
 connections by age, but not by number.
 """
 
-from __future__ import annotations
-
 import asyncio
 import socket
 import ssl

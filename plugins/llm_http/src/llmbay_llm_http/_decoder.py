@@ -1,11 +1,9 @@
 """The part of a protocol that reads: payloads in, llmbay's events out."""
 
-from __future__ import annotations
-
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -13,7 +11,6 @@ from llmbay import Event, Finish, FinishReason, LLMError, ProviderState, valid_u
 
 from ._sse import MAX_EVENT
 
-T = TypeVar("T")
 NOT_THE_PROTOCOL = (ValueError, TypeError, AttributeError, LookupError)
 
 
@@ -66,7 +63,7 @@ class Decoder(ABC):
         )
 
 
-def parse(payload: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+def parse[T](payload: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(payload)
     except ValueError:

@@ -1,7 +1,5 @@
 """Post one request for embeddings, and read its one body. The kernel checks the vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +8,7 @@ import msgspec
 from llmbay import Call, Embeddings, LLMError, deep_merge
 
 from ._failures import request_id
+lazy from ._exchange import Exchange
 
 _MOST_BYTES_PER_TEXT = 2**20  # of the response; this is room for 30,000 numbers written out
 
@@ -25,7 +24,6 @@ async def post_embed(
 
     `read` raises `VendorError` for an error inside a 200, and `ValueError` for another protocol.
     """
-    from ._exchange import Exchange  # late, because it loads the HTTP stack
 
     params, exchange = call.request.params, Exchange(call)
     try:

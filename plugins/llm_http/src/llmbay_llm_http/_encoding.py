@@ -1,13 +1,11 @@
 """What every protocol needs to write a request. The same input always gives the same bytes."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -27,14 +25,14 @@ from llmbay import (
     deep_merge,
 )
 
-T = TypeVar("T")
-Item = TypeVar("Item", Message, Tool)
 _FIXED = ("model", "stream", "n", "messages", "input", "contents")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 
-def encoded(items: Iterable[Item], variant: Hashable, encode: Callable[[Item], T]) -> list[T]:
+def encoded[Item: (Message, Tool), T](
+    items: Iterable[Item], variant: Hashable, encode: Callable[[Item], T]
+) -> list[T]:
     """`encode` of each item, remembered on it, since an agent sends its history at every step.
 
     `variant` holds all else that the result depends on.
@@ -131,7 +129,7 @@ def object_arguments(call: ToolCall) -> str:
     """The arguments as a JSON object even when the model wrote none, since servers parse them."""
     try:
         msgspec.json.decode(call.raw, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return msgspec.json.encode({"invalid_json": call.raw}).decode()
     return call.raw
 

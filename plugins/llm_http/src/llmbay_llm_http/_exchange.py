@@ -4,13 +4,12 @@ Importing this module loads the HTTP stack, which is most of the time to start, 
 until they have something to send.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import TYPE_CHECKING
+
+lazy from aiohttp import ClientResponse
 
 from llmbay import Endpoint, LLMError, Secret
 
@@ -22,11 +21,7 @@ from ._pool import TRANSPORT_ERRORS, Pool
 from ._settings import HttpRouteSettings
 from ._watchdog import Watchdog
 from ._wire_log import WireLog
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
-
-    from ._proxies import Proxy
+lazy from ._proxies import Proxy
 
 MAX_ERROR_BODY = 2**20  # bytes
 _CHUNK = 2**14  # bytes

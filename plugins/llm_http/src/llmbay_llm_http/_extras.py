@@ -3,8 +3,6 @@
 As with usage, one that is malformed is left out, and does not spoil a whole answer.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Container, Mapping
 from typing import Any

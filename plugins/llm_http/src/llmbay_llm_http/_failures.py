@@ -1,13 +1,12 @@
 """Class a vendor's error by what it means, whatever its status and envelope."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
+lazy from email.utils import mktime_tz, parsedate_tz
 
 from llmbay import Call, Endpoint, ErrorCode, LLMError
 
@@ -169,7 +168,7 @@ def _is_a_page(text: str) -> bool:
 def _unwrap(text: str) -> dict[str, Any]:
     try:
         error = json.loads(text, object_hook=_without_echoes)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {"message": text}
     if isinstance(error, list) and error:
         error = error[0]
@@ -258,10 +257,9 @@ def _wait_in_words(message: str) -> float | None:
 
 
 def _amount(hint: str) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz
 
     try:
         date = parsedate_tz(hint)
         return mktime_tz(date) - time.time() if date else float(hint)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None

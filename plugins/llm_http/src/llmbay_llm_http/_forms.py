@@ -4,8 +4,6 @@ A streamed token costs CPU and a body costs the same at any length, so only a ca
 deltas gets a stream. Under `stream: auto`, a server on which one form fails gets the other.
 """
 
-from __future__ import annotations
-
 import re
 from time import monotonic
 

@@ -3,8 +3,6 @@
 Only what middleware or the settings have changed is written anew, by the protocol's own writers.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple

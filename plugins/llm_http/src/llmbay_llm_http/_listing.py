@@ -1,7 +1,5 @@
 """Ask an endpoint for its models."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlencode
@@ -11,6 +9,7 @@ import msgspec
 from llmbay import Endpoint, LLMError, ModelFacts
 
 from ._sse import MAX_EVENT
+lazy from ._exchange import Exchange
 
 _MOST_PAGES = 1000
 Page = tuple[dict[str, ModelFacts], str | None]
@@ -31,7 +30,6 @@ async def list_models(
     read: Callable[[Any], Page] = _read_page,
 ) -> dict[str, ModelFacts]:
     """GET every page of a model list. `after` is the parameter that says where a page begins."""
-    from ._exchange import Exchange  # late, because it loads the HTTP stack
 
     models: dict[str, ModelFacts] = {}
     query = ""

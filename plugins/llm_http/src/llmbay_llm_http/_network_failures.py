@@ -1,7 +1,5 @@
 """Say why a server could not be reached, what to set, and whether trying again can help."""
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import Iterator
 

@@ -1,21 +1,17 @@
 """A request exactly as it goes out, and its signing."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import aclosing
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from yarl import URL
+lazy import httpx
 
 from llmbay import Credential, LLMError, Secret
 
 from ._settings import HttpRouteSettings, split_endpoint
-
-if TYPE_CHECKING:
-    import httpx
 
 
 class Outgoing(NamedTuple):
@@ -54,7 +50,6 @@ def _url(base_url: str, path: str) -> URL:
 
 async def signed(request: Outgoing, auth: httpx.Auth) -> Outgoing:
     """The first request of the auth's flow. The flow is never shown a response."""
-    import httpx  # late, because nothing else needs it
 
     unsigned = httpx.Request(
         request.method, str(request.url), headers=request.headers, content=request.body

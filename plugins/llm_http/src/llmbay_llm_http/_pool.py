@@ -4,8 +4,6 @@ No redirect is followed and no cookie is kept. The proxy and the TLS context go 
 so a change of either leaves the streams in flight alone, and their connections expire when idle.
 """
 
-from __future__ import annotations
-
 import ssl
 import time
 import weakref

@@ -3,8 +3,6 @@
 The name and password are split off at once, so that no URL in an error or a log can hold them.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import ipaddress
@@ -12,6 +10,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
+lazy import urllib.request
 
 from llmbay import LLMError, Secret
 
@@ -46,7 +45,6 @@ class Proxy(NamedTuple):
 
 
 def proxy_from_environment(origin: str) -> Proxy | None:
-    import urllib.request  # late, because checking settings does not need it
 
     target, proxies = urlsplit(origin), urllib.request.getproxies()
     kind = target.scheme if target.scheme in proxies else "all"

@@ -4,8 +4,6 @@ A bound that the subset lacks moves into the description; replies are checked ag
 original in any case. A shape that it lacks is refused by name.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Mapping

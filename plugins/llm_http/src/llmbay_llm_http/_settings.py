@@ -1,7 +1,5 @@
 """The settings of a route that is reached over HTTP."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import re

@@ -4,8 +4,6 @@ It works on bytes and splits only at CR and LF, so no character can be cut or ta
 end. A body that is plain JSON is one payload.
 """
 
-from __future__ import annotations
-
 import codecs
 
 from llmbay import LLMError

@@ -1,11 +1,8 @@
 """Send one request, and pass its response, streamed or whole, through a protocol's decoder."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,11 +12,9 @@ from ._decoder import NOT_THE_PROTOCOL, Decoder
 from ._failures import VendorError, request_id
 from ._forms import Form
 from ._sse import EventReader
+lazy from ._exchange import Exchange
 
-if TYPE_CHECKING:
-    from ._exchange import Exchange
-
-Answer = AsyncGenerator[Event, None]
+Answer = AsyncGenerator[Event]
 
 
 class Post(msgspec.Struct, frozen=True):
@@ -64,7 +59,6 @@ async def _answer(
     form: Form | None = None,
     write: Callable[[bool], Post] | None = None,
 ) -> Answer:
-    from ._exchange import Exchange  # late, because it loads the HTTP stack
 
     exchange, reader, decoder = Exchange(endpoint), EventReader(), post.decoder
     events, watchdog, rest, was_cut = decoder.events, exchange.watchdog, None, False
@@ -159,7 +153,7 @@ def _read_remains(exchange: Exchange, reader: EventReader, decoder: Decoder) -> 
     for payload in reader.end():
         try:
             (decoder.feed_body if reader.is_json else decoder.feed)(payload)
-        except (json.JSONDecodeError, UnicodeError):
+        except json.JSONDecodeError, UnicodeError:
             return True
         except NOT_THE_PROTOCOL:
             raise VendorError(payload) from None

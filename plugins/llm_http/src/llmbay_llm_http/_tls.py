@@ -4,8 +4,6 @@ Certificates are always verified. Contexts are shared by all kernels, since one 
 milliseconds to build.
 """
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
@@ -15,6 +13,8 @@ import sys
 from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple, NoReturn
+
+lazy import truststore
 
 from llmbay import Host, LLMError
 
@@ -117,8 +117,6 @@ def _trusting(files: Files) -> ssl.SSLContext:
         # event loop for tens of milliseconds.
         context.set_default_verify_paths()
     else:
-        import truststore
-
         return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return context
 

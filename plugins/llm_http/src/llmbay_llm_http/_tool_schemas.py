@@ -4,8 +4,6 @@ An adapted schema may allow more than the original, never less, and arguments ke
 Calls are checked against the original.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Read a server's counts, with what gateways add to them on any protocol."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable

@@ -4,8 +4,6 @@ One timer serves the whole stream, since a timeout for each read would cost as m
 It interrupts only a wait for the server, never the consumer who is holding a delta.
 """
 
-from __future__ import annotations
-
 import asyncio
 from time import monotonic
 from types import TracebackType

@@ -1,7 +1,5 @@
 """Append requests and responses to the file that `LLMBAY_WIRE_LOG` names, without any key."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging

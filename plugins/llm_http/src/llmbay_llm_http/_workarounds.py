@@ -1,7 +1,5 @@
 """Remember for an hour how a model had to be asked, so that not every call fails first."""
 
-from __future__ import annotations
-
 from time import monotonic
 
 from llmbay import Call

@@ -1,7 +1,5 @@
 """One endpoint's gate: let calls through in order, as its live limits allow."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import threading

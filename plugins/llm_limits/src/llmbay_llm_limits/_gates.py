@@ -1,7 +1,5 @@
 """Find an attempt's gate. There is one for each endpoint and account, while it has work to do."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import weakref

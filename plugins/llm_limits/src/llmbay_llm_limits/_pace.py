@@ -4,8 +4,6 @@ A call goes once those before it have been paid for in time. So a call of any si
 end, and there is no burst to trip a server that enforces its limit by the second.
 """
 
-from __future__ import annotations
-
 import time
 
 from ._policy import LimitPolicy

@@ -1,7 +1,5 @@
 """The middleware: wait at the route's gate, and settle up when the attempt ends."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial

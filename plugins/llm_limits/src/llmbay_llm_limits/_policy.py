@@ -1,7 +1,5 @@
 """The `limits:` key of a route."""
 
-from __future__ import annotations
-
 import re
 from importlib.util import find_spec
 from typing import Annotated, Any

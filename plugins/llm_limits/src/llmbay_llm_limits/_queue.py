@@ -7,8 +7,6 @@ There is no lock. A line is changed only on its own loop, and other loops read s
 garbage collector can close an abandoned stream at any point, so a lock here could deadlock.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

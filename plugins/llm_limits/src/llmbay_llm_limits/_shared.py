@@ -4,23 +4,20 @@ Redis is used from other threads, so no event loop is blocked, and a paused one 
 be mistaken for an outage. While Redis fails, every booking succeeds and the local pace holds.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import threading
 import time
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, cast
+from typing import cast
 from urllib.parse import urlsplit
+
+lazy from pyrate_limiter import GCRA, Decision, Rate, RedisStateStore, StateStore
+lazy from redis import Redis
 
 from llmbay import Host, start_thread
 
 from ._pace import SLACK
-
-if TYPE_CHECKING:
-    from pyrate_limiter import Decision
-    from redis import Redis
 
 _TIMEOUT = 1.0  # seconds
 _TRY_AGAIN_AFTER = 5.0  # seconds
@@ -78,8 +75,6 @@ class SharedPace:
         return wait
 
     def _ask(self, key: str, seconds: float, slack: float) -> float:
-        from pyrate_limiter import GCRA, Rate, RedisStateStore, StateStore
-        from redis import Redis
 
         self._client = self._client or Redis.from_url(
             self._url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT

@@ -3,8 +3,6 @@
 The reader of a stream may itself be waiting for a slot, so counting those could deadlock.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import time

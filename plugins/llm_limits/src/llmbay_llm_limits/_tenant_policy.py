@@ -1,7 +1,5 @@
 """The `limits:` section, which holds the limits of tenants."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 

@@ -4,8 +4,6 @@ This happens before a model or an endpoint is chosen. So a tenant that waits hol
 others need, and a refusal is not retried, failed over or held against a route.
 """
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time

@@ -3,8 +3,6 @@
 Code in a model's repository is never run, and only weights in safetensors are downloaded.
 """
 
-from __future__ import annotations
-
 import os
 from array import array
 from functools import partial

@@ -1,7 +1,5 @@
 """Generate one answer. This runs on the worker's thread."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading

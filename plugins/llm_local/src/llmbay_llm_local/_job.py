@@ -1,16 +1,12 @@
 """One call as the worker's thread sees it: where its events go, and whether to stop."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
-from typing import TypeVar
 
 from llmbay import Call, Embeddings, Event, start_thread
 
-T = TypeVar("T")
 THREAD_NAME = "llmbay-local"
 _CHECK_EVERY = 0.05  # seconds
 
@@ -41,7 +37,7 @@ class Job:
         except RuntimeError:  # The caller's loop has closed.
             self.cancelled = True
 
-    def wait_for(self, download: Callable[[], T]) -> T:
+    def wait_for[T](self, download: Callable[[], T]) -> T:
         """A download cannot be interrupted, so it gets a thread that can be left behind."""
         result = start_thread(download, "llmbay-download")
         while not wait([result], _CHECK_EVERY).done:

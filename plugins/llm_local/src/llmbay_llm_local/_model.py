@@ -3,8 +3,6 @@
 Code in a model's repository is never run, and weights are read only from safetensors.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

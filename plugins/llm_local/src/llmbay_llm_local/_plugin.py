@@ -1,7 +1,5 @@
 """Offer the `local` routes, and refuse an unsupported request before any model is loaded."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
 

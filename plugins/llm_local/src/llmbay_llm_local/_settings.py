@@ -1,7 +1,5 @@
 """The `local` section."""
 
-from __future__ import annotations
-
 from typing import Literal, NoReturn
 
 from pydantic import Field, field_validator

@@ -1,7 +1,5 @@
 """Turn generated tokens into deltas: reasoning apart from the answer, and no stop string."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 

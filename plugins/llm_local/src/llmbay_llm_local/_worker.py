@@ -1,7 +1,5 @@
 """Run calls one after another on a thread of their own, and hand their events to any loop."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable

@@ -1,7 +1,5 @@
 """Embeddings on OpenAI's protocol, and on Ollama's own, which alone can be told not to cut text."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 from array import array

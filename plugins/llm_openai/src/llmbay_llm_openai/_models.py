@@ -1,7 +1,5 @@
 """What OpenAI's main models can do, as of January 2027."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llmbay import ModelFacts

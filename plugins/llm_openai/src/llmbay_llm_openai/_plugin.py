@@ -1,7 +1,5 @@
 """The section's routes, and the choice of protocol for each."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable
 from typing import Annotated, Any, Literal
 

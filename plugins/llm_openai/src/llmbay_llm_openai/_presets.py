@@ -1,7 +1,5 @@
 """Compatible servers, as data. Each entry is the settings that `preset:` fills in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _NO_DOCUMENTS: dict[str, Any] = {"documents": False}

@@ -1,7 +1,5 @@
 """Write a Responses request. Nothing is stored on the server, so the history is sent whole."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncGenerator, Sequence
 from itertools import chain, groupby
@@ -61,12 +59,12 @@ _NO_ENCRYPTION = re.compile(r"(?i)encrypted content is not supported")
 _UNREADABLE = re.compile(r"(?i)encrypted.content|items are not persisted|item with id .rs_")
 
 
-def stream_responses(call: Call) -> AsyncGenerator[Event, None]:
+def stream_responses(call: Call) -> AsyncGenerator[Event]:
     return ask(call, lambda streams: _post(call, streams))
 
 
 def _post(call: Call, streams: bool) -> Post:
-    def instead(refusal: LLMError) -> AsyncGenerator[Event, None] | None:
+    def instead(refusal: LLMError) -> AsyncGenerator[Event] | None:
         if asks_for_reasoning and _NO_ENCRYPTION.search(str(refusal)):
             notice = f"{request.model} has no encrypted reasoning, and is no longer asked for it."
             adopt(call, "include", False, notice)

@@ -1,7 +1,5 @@
 """Read a Responses answer. Each finished item is held against the deltas that led to it."""
 
-from __future__ import annotations
-
 import io
 from collections import Counter
 from typing import Any

@@ -1,7 +1,5 @@
 """Tell what the items of OpenAI's own tools mean for an answer, which keeps them as opaque."""
 
-from __future__ import annotations
-
 from typing import Any
 
 

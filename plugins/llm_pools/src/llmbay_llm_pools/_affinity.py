@@ -4,8 +4,6 @@ A conversation is known by its own history, whoever keeps that. Prompts that onl
 message or written examples continue no answer, so they are spread like any others.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """Choose each attempt's endpoint, and learn from how the attempt ends."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time

@@ -3,8 +3,6 @@
 An endpoint that works has no entry, so health costs nothing while all is well.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections import OrderedDict

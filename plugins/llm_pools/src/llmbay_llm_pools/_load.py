@@ -4,8 +4,6 @@ A server that hangs gives no error for minutes, and one body shows no progress u
 So silence is judged against how long the pool's answers usually take to begin.
 """
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, field
 

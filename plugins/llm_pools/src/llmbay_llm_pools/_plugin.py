@@ -1,7 +1,5 @@
 """The hooks. A plain route is left alone, unless somebody has another model to go to."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 
@@ -63,7 +61,7 @@ class Pools:
 
 async def _listen(
     relay: Relay, pool: Pool, member: Member, events: AsyncIterator[Event]
-) -> AsyncGenerator[Event, None]:
+) -> AsyncGenerator[Event]:
     """Time the wait for the first event. This is inside limits, so a queue there is no silence."""
     member.note_sent(relay, sent_at := time.monotonic())
     try:

@@ -1,7 +1,5 @@
 """Where spent retries are counted."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

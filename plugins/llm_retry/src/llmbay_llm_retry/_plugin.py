@@ -1,7 +1,5 @@
 """The middleware: classify, record, wait, and try again."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

@@ -1,7 +1,5 @@
 """How often and how long to retry."""
 
-from __future__ import annotations
-
 import random
 from typing import Any, Literal
 

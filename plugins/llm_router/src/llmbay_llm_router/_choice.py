@@ -1,7 +1,5 @@
 """Judge a task's models against one request. Nothing here calls a model."""
 
-from __future__ import annotations
-
 from typing import Unpack
 
 import msgspec

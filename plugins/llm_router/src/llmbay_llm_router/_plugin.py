@@ -1,7 +1,5 @@
 """The middleware: choose, record why, and move down the list only when a model is unavailable."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Container, Mapping

@@ -1,7 +1,5 @@
 """The `router` section: for each task, what it needs and which models may serve it."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Any, Literal
 

@@ -1,12 +1,12 @@
 """`llmbay routes explain`. The kernel is imported inside it, so that `--help` stays instant."""
 
-from __future__ import annotations
-
 import sys
 
 import click
 
 from llmbay_cli import echo_json, json_option, printable
+lazy import llmbay_llm_router
+lazy from llmbay import Document, Image, Kernel, Message, Tool
 
 
 def llmbay_commands() -> list[click.Command]:
@@ -39,8 +39,6 @@ def explain(
     TASK is task/NAME. No model is called. A PROMPT of - is read from stdin,
     to see which windows hold it.
     """
-    import llmbay_llm_router
-    from llmbay import Document, Image, Kernel, Message, Tool
 
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace")

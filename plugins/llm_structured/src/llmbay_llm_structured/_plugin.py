@@ -4,8 +4,6 @@ Only a finished answer that failed its check is repaired. A cut reply, a refusal
 that the server rejects pass through as the errors they are: asking again cannot cure them.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 
 from pydantic import Field

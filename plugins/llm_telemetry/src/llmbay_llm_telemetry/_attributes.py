@@ -1,7 +1,5 @@
 """Requests and replies in the words of the GenAI semantic conventions, version 0.1."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """The client inference metrics of the GenAI semantic conventions."""
 
-from __future__ import annotations
-
 from opentelemetry.metrics import Meter
 
 from llmbay import Usage

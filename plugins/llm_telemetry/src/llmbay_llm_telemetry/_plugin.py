@@ -1,17 +1,13 @@
 """The hooks. OpenTelemetry is not imported until the settings switch telemetry on."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
+
+lazy from opentelemetry.metrics import MeterProvider
+lazy from opentelemetry.trace import TracerProvider
 
 from llmbay import Host, Middleware, Record, Section, Settings, hookimpl
 
-if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
-    from opentelemetry.trace import TracerProvider
-
-    from ._spans import Spans
+lazy from ._spans import Spans
 
 
 class TelemetrySettings(Settings):
@@ -46,7 +42,6 @@ class Telemetry:
     def llmbay_middleware(self, settings: TelemetrySettings) -> list[Middleware]:
         if settings.enabled is False or not settings.model_fields_set:
             return []
-        from ._spans import Spans
 
         spans = self._spans = self._spans or Spans(*self._providers)
         call = partial(spans.call, self._host, settings.content)

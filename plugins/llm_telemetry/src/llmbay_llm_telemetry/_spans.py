@@ -4,8 +4,6 @@ Only the call's span has `gen_ai.operation.name` and `gen_ai.usage.*`, so that t
 those up count nothing twice.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial

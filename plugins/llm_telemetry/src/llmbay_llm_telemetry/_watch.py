@@ -1,7 +1,5 @@
 """Follow a stream of events with a span, from its start to whichever end it comes to."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable

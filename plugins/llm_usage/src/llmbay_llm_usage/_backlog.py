@@ -1,7 +1,5 @@
 """The rows that are still to be written. Past its bound, attempts are only counted."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import threading

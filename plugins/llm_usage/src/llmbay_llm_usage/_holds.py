@@ -4,8 +4,6 @@ A hold counts against the cap until its attempt's row replaces it. Its process k
 so one that has run out belongs to a process that died.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Follow one attempt: reserve for it if its tenant is capped, and note how it ended."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator

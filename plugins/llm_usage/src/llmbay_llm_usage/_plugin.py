@@ -1,13 +1,12 @@
 """The hooks, and the functions that other plugins call. No database is opened until it is used."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
+lazy from multiprocessing import parent_process, util
 
 from llmbay import (
     AsyncKernel,
@@ -72,7 +71,6 @@ class UsageLedger:
         return metered(writer, cap, request, call_next)
 
     def _open(self, place: Path | str, lease: float) -> Writer:
-        from multiprocessing import parent_process, util
 
         writer = Writer(self._host, Database(place, SCHEMA), lease)
         self._at_close.callback(writer.close)

@@ -1,7 +1,5 @@
 """The `usage:` section."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, SecretStr, field_validator

@@ -4,8 +4,6 @@ Each attempt is added to its day's sums in the transaction that writes its row. 
 reports read those sums, and so take no longer as the rows grow.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from typing import Any

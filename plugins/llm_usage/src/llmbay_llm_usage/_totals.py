@@ -1,7 +1,5 @@
 """Add up the ledger, from the days' sums where it can and from single rows where it must."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any

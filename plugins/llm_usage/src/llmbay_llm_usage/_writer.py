@@ -3,8 +3,6 @@
 Rows are written before reservations are decided, so a cap sees all that this kernel has spent.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import threading
@@ -15,7 +13,6 @@ from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from llmbay import Host, LLMError, start_thread
 from llmbay_database import Conflict, Connection, Database, DatabaseError
@@ -23,8 +20,6 @@ from llmbay_database import Conflict, Connection, Database, DatabaseError
 from ._backlog import BATCH, MOST_QUEUED, Backlog
 from ._holds import Hold, refused, renew, reserve, write_off_expired
 from ._tables import LOST, Attempt, add, release
-
-T = TypeVar("T")
 
 _GATHERING = 0.2  # seconds for which rows are collected, to share one flush
 _TRY_AGAIN_AFTER = 1.0  # seconds
@@ -207,7 +202,7 @@ class Writer:
                     self._held.add(hold.attempt.id)
                 answer.set_result(refusal)
 
-    def _use(self, work: Callable[[Connection], T]) -> T:
+    def _use[T](self, work: Callable[[Connection], T]) -> T:
         """A connection that has been open for a while may be broken while its server is fine."""
         was_open = self._connection is not None
         self._connection = self._connection or self._database.connect()
@@ -249,5 +244,5 @@ def _unavailable(hold: Hold) -> LLMError:
     )
 
 
-def _drain(items: deque[T]) -> list[T]:
+def _drain[T](items: deque[T]) -> list[T]:
     return [items.popleft() for _ in range(len(items))]

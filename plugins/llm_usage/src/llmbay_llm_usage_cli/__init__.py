@@ -1,7 +1,5 @@
 """`llmbay usage`. The kernel is imported inside the command, so that `--help` stays instant."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
@@ -9,8 +7,12 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import click
+lazy from msgspec.structs import asdict
 
 from llmbay_cli import echo_json, echo_table, json_option, printable
+lazy from llmbay import Kernel
+lazy from llmbay_database import DatabaseError
+lazy from llmbay_llm_usage import Total, totals
 
 _AGO = re.compile(r"(\d{1,5}) *(h|hours?|d|days?|w|weeks?)(?: ago)?")
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
@@ -61,11 +63,6 @@ def usage(
     as_csv: bool,
 ) -> None:
     """Add up the tokens and the cost in the usage ledger."""
-    from msgspec.structs import asdict
-
-    from llmbay import Kernel
-    from llmbay_database import DatabaseError
-    from llmbay_llm_usage import Total, totals
 
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")

@@ -4,8 +4,6 @@ A call that may have reached the server is not repeated here. What a `ToolError`
 model, so a server's stderr is only ever in the log and in an `LLMError`.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

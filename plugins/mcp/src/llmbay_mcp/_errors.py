@@ -1,7 +1,5 @@
 """The failures that this plugin tells apart."""
 
-from __future__ import annotations
-
 from llmbay import ToolError
 
 

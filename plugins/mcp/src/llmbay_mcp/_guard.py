@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+lazy import ctypes
 
 _GLANCE, _GRACE = 0.2, 1.0  # seconds
 _PR_SET_CHILD_SUBREAPER = 36
@@ -21,8 +22,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def main(program: int, command: list[str]) -> None:
     if sys.platform == "linux":
-        import ctypes
-
         # Descendants that leave the group, as browsers do, become ours when their parents go.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     told_to_stop: list[int] = []

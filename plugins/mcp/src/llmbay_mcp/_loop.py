@@ -4,18 +4,15 @@ A connection belongs to the loop that made it, while callers' loops come and go.
 connections all live here, and any number of threads and loops share them.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from llmbay import start_thread
 
-T = TypeVar("T")
 _CLOSING_PATIENCE = 10.0  # seconds; the `mcp` package bounds each of its own waits
 
 
@@ -29,7 +26,7 @@ class OwnLoop:
         self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._loop.set_running_or_notify_cancel()  # so that no caller who leaves can cancel it
 
-    async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def run[T](self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Wait for `work()` from any loop. Cancelling the wait cancels the work."""
         if not self._loop.done():
             with self._lock:

@@ -1,7 +1,5 @@
 """The hooks. Nothing is started, and `mcp` is not imported, until somebody asks for tools."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

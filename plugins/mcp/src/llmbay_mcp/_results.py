@@ -1,7 +1,5 @@
 """Turn a server's result into content for a model. What a model cannot take is named, not lost."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import itertools
@@ -23,7 +21,11 @@ def content_of(result: types.CallToolResult) -> Content:
         # Servers repeat structured content as text, and wrap what is not an object as `result`.
         is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
         value = structured["result"] if is_wrapped else structured
-        if isinstance(value, list) and len(value) == len(blocks) and all(map(_says, blocks, value)):
+        if (
+            isinstance(value, list)
+            and len(value) == len(blocks)
+            and all(map(_says, blocks, value, strict=True))
+        ):
             parts = [_json(value)]  # item by item, it would not read as a list
         elif not any(_says(block, structured) or _says(block, value) for block in blocks):
             parts.append(_json(structured))

@@ -4,25 +4,21 @@ A connection that has died or been outdated takes no new call. It ends with the 
 has, and the next call makes a new one.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llmbay import Generation, LLMError
 
 from ._errors import SessionLost
 from ._loop import OwnLoop
 from ._settings import ServerSettings
-
-if TYPE_CHECKING:
-    from ._connection import Connection, Offer
-    from ._results import Content
+lazy from ._connection import Connection, Offer
+lazy from ._results import Content
 
 _SIGN_OF_LIFE = 5.0  # seconds
 _ENDING_PATIENCE = 8.0  # seconds
@@ -82,8 +78,6 @@ class Servers:
         if connection and connection.identity != settings.identity:
             connection.retire()
         if connection is None or connection.is_retired:
-            from ._connection import Connection
-
             connection = Connection(server, settings, self._home, previous=connection)
             self._latest[server] = connection
             self._open.add(connection)

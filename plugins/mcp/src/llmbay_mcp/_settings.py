@@ -1,7 +1,5 @@
 """The section `mcp`, in the shape that servers' own instructions give."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from typing import Annotated, Any, Literal, Self

@@ -3,22 +3,18 @@
 A tool knows its server by name alone, so it outlasts a restart, a change of settings and a fork.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from llmbay import AsyncKernel, Kernel, LLMError, PluginError, Tool, ToolError
 
 from ._plugin import MCP
 from ._servers import Servers
-
-if TYPE_CHECKING:
-    from ._connection import Offer
-    from ._results import Content
+lazy from ._connection import Offer
+lazy from ._results import Content
 
 _log = logging.getLogger("llmbay")
 

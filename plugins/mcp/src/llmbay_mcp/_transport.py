@@ -1,7 +1,5 @@
 """Open the way to one server, and keep what may explain its failure, without its secrets."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

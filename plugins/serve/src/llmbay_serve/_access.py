@@ -1,7 +1,5 @@
 """Decide which model a request is for, and whether its client may have what it asks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container, Iterable
 from fnmatch import fnmatchcase

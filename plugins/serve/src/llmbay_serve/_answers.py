@@ -4,8 +4,6 @@ The server's own bytes are used for as long as they are known to say what middle
 through. From the first difference on, the answer is written anew.
 """
 
-from __future__ import annotations
-
 import os
 from typing import Any
 
@@ -278,7 +276,7 @@ def _end(writer: AnswerWriter, asked: Asked, reply: Reply, signature: str | None
 def _refuse_unless_object(call: ToolCall) -> None:
     try:
         msgspec.json.decode(call.raw, type=dict[str, msgspec.Raw])
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         message = (
             f"The model called {call.name[:100]!r} with arguments that are not a JSON object, "
             "which Messages cannot carry. Ask again."

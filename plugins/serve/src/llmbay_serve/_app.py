@@ -1,7 +1,5 @@
 """The Starlette app: which path leads where, and the life of its kernel."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import AsyncIterator
 

@@ -4,8 +4,6 @@ Keys come from the kernel's sources, and a match is confirmed there for each req
 has been replaced or removed stops working at once.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple

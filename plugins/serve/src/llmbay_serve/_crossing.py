@@ -1,7 +1,5 @@
 """Fit a request to a route of another protocol. What cannot be carried is refused by name."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Read a request for embeddings, and write its answer, as OpenAI's protocol has them."""
 
-from __future__ import annotations
-
 import struct
 from typing import Any
 

@@ -4,11 +4,9 @@ The kernel does the reading. What it does not know may still be good to a vendor
 protocol, so it is kept in a form that any other protocol refuses by name.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -32,7 +30,6 @@ from ._reach import Reach, reach_of, reach_of_entry
 from ._refusal import Refusal
 from ._signatures import is_signed_by_us
 
-T = TypeVar("T")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESSENTIALS = ("role", "content", "type", "tool_call_id", "call_id", "output")
 _CHECKED = {*_ESSENTIALS, "id", "text", "tool_calls", "arguments"}
@@ -40,7 +37,7 @@ _MOST_REMEMBERED = 2**22  # bytes of JSON in each of a memory's two halves
 _LARGEST_REMEMBERED = 2**17
 
 
-class Memory(Generic[T]):
+class Memory[T]:
     """Remembers what was read lately, since an agent sends its history again at every step."""
 
     def __init__(self, read: Callable[[bytes], T]) -> None:

@@ -1,7 +1,5 @@
 """A failure as the client's protocol has it."""
 
-from __future__ import annotations
-
 import json
 import logging
 import math
@@ -89,7 +87,7 @@ def describe(error: Exception, protocol: str, is_owner: bool) -> Failure:
 def _vendors_error(error: LLMError) -> dict[str, Any]:
     try:
         body = json.loads(error.vendor_body or "")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     fields = inner(body, "error") or body
     return fields if isinstance(inner(fields, "message"), str) else {}

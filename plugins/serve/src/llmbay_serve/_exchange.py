@@ -1,7 +1,5 @@
 """One request and its response, on plain ASGI: the body's limits, keep-alives, and leaving."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Coroutine, Mapping

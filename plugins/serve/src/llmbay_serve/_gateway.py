@@ -1,7 +1,5 @@
 """The paths that clients call. Each checks the key, and makes one kernel call."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -17,6 +15,7 @@ from llmbay import AsyncKernel, PluginError, ReasoningDelta, TextDelta
 from llmbay_llm_cache import Fresh
 from llmbay_llm_limits import enable_tenant_limits
 from llmbay_llm_usage import enable_ledger
+lazy from llmbay_tokens import count
 
 from . import _embeddings, _models
 from ._access import check_reach, may_use, resolve
@@ -138,7 +137,6 @@ class Gateway:
         await exchange.write(b"".join(waiting) + answer.end(stream.reply), is_last=True)
 
     async def _count(self, reader: Reader, visit: _Visit) -> None:
-        from llmbay_tokens import count
 
         asked = await self._read(reader, visit)
         counted = await asyncio.to_thread(count, self._kernel, asked.messages, **asked.options)

@@ -4,8 +4,6 @@ What is sent on is always written again, so that a key given twice cannot say on
 and another to a vendor.
 """
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The list of models, in one shape that the SDKs of both vendors read."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from typing import Any

@@ -1,7 +1,5 @@
 """The hooks."""
 
-from __future__ import annotations
-
 from llmbay import Section, hookimpl
 
 from ._settings import ServeSettings

@@ -1,7 +1,5 @@
 """The three protocols that clients speak: which of their fields stand for which parameter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 

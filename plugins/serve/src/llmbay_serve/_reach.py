@@ -1,7 +1,5 @@
 """Find what a request reaches for besides its own model: other models, stored state and files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

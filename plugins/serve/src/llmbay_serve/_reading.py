@@ -1,7 +1,5 @@
 """Turn a request's body into the arguments of a kernel call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from itertools import groupby

@@ -1,7 +1,5 @@
 """The gateway's own reasons to turn a request down."""
 
-from __future__ import annotations
-
 
 class Refusal(Exception):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:

@@ -1,7 +1,5 @@
 """The section `serve`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator

@@ -4,8 +4,6 @@ The client gets one signature of ours for each answer. It holds the answer's out
 and provider state whole, and only the places of the text and calls, which the client has itself.
 """
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Iterator
@@ -104,6 +102,6 @@ def _reach(block: Block) -> Iterator[tuple[str, str]]:
 def _outline(signature: str) -> _Outline:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(signature), type=_Outline)
-    except (ValueError, LLMError):
+    except ValueError, LLMError:
         message = "A reasoning signature is damaged. Send it back as it came, or leave it out."
         raise Refusal(400, message) from None

@@ -1,10 +1,16 @@
 """The `llmbay serve` command."""
 
-from __future__ import annotations
-
 import gc
+lazy import asyncio
+lazy import os
+lazy import secrets
 
 import click
+lazy import uvicorn
+
+lazy from llmbay import AsyncKernel
+lazy from llmbay_credentials_local import Keys
+lazy from llmbay_serve import ADMIN_KEY_NAME, KEY_NAME, create_app
 
 
 @click.command()
@@ -18,7 +24,6 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
     Clients show the key in LLMBAY_SERVE_KEY. If there is none, one is made, stored and shown.
     """
     _collect_garbage_rarely()
-    import uvicorn
 
     _provide_key()
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
@@ -43,7 +48,6 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
 
 
 def _worker_app() -> object:
-    from llmbay_serve import create_app
 
     _collect_garbage_rarely()
     return create_app()
@@ -55,12 +59,6 @@ def _collect_garbage_rarely() -> None:
 
 
 def _provide_key() -> None:
-    import asyncio
-    import secrets
-
-    from llmbay import AsyncKernel
-    from llmbay_credentials_local import Keys
-    from llmbay_serve import KEY_NAME
 
     async def provide() -> None:
         async with AsyncKernel() as kernel:
@@ -75,10 +73,6 @@ def _provide_key() -> None:
 
 def _open_models_page(address: str) -> None:
     """Workers inherit the key. In the link it follows a `#`, which no browser sends to a server."""
-    import os
-    import secrets
-
-    from llmbay_serve import ADMIN_KEY_NAME
 
     key = os.environ[ADMIN_KEY_NAME] = secrets.token_urlsafe(32)
     address = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

@@ -1,7 +1,5 @@
 """Read and change settings.yaml: merge, validate and replace, all under the file's lock."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """Keep an edit of the file from parting an endpoint and what was meant for it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence

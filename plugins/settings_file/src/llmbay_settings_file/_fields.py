@@ -4,8 +4,6 @@ A field may be spelt in several ways, and has no dot in it. A name that the user
 route's or a model's, is exact and may have dots. The sections' models tell which is which.
 """
 
-from __future__ import annotations
-
 import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence

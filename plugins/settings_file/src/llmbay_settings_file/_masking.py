@@ -1,7 +1,5 @@
 """Settings as they may be shown."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where the settings file is, and when its absence is a mistake."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

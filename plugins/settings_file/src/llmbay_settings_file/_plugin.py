@@ -1,7 +1,5 @@
 """Publish settings.yaml at start-up, and again after each save."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

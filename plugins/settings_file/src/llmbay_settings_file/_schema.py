@@ -1,7 +1,5 @@
 """A JSON Schema of the installed sections, with which editors complete and check the file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

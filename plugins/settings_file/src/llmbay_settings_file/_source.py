@@ -1,7 +1,5 @@
 """The settings file as a source for the kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

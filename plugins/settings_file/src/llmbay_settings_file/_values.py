@@ -4,8 +4,6 @@
 its own field. No fault repeats a value.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

@@ -1,16 +1,11 @@
 """`llmbay config`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import click
 
 from llmbay_cli import echo_json, json_option, printable
-
-if TYPE_CHECKING:
-    from llmbay_settings_file import Config
+lazy from llmbay_settings_file import Config, typed_value
 
 
 def llmbay_commands() -> list[click.Command]:
@@ -18,7 +13,6 @@ def llmbay_commands() -> list[click.Command]:
 
 
 def _config() -> Config:
-    from llmbay_settings_file import Config
 
     return Config()
 
@@ -55,12 +49,11 @@ def set_(pairs: tuple[str, ...]) -> None:
 
     A value that starts with [, { or a quote is read as YAML. An invalid one changes nothing.
     """
-    from llmbay_settings_file import typed_value
 
     if len(pairs) % 2:
         raise click.UsageError("Give a value after each field, with a space between them.")
     file = _config()
-    values = map(typed_value, pairs[::2], pairs[1::2])
+    values = map(typed_value, pairs[::2], pairs[1::2], strict=True)
     _report(file, file.update(dict(zip(pairs[::2], values, strict=True))))
 
 

@@ -1,7 +1,5 @@
 """The rules for a backend, each as a check. The lists at the end say who can be held to which."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """Hold a backend to the rules that the kernel and middleware rely on. It needs no test runner."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Scripted embeddings. They have their own queue, so that they use up none of the answers."""
 
-from __future__ import annotations
-
 import base64
 import copy
 import json
@@ -12,7 +10,7 @@ import zlib
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from llmbay import Embeddings, EmbedRequest, ErrorCode, LLMError, Usage
 
@@ -74,10 +72,7 @@ class _HasBody(Protocol):
     def body(self) -> Any: ...
 
 
-R = TypeVar("R", bound=_HasBody)
-
-
-class ServerEmbeddings(Script[R, Vectors | Failure | Raw]):
+class ServerEmbeddings[R: _HasBody](Script[R, Vectors | Failure | Raw]):
     def fails(self, status: int, message: str = "A scripted failure.", **details: Any) -> Self:
         return self.plays(Failure(status, message, **details))
 

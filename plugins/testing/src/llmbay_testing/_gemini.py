@@ -1,7 +1,5 @@
 """An `Answer` as Gemini sends it. One body has the same form as one event of a stream."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
@@ -39,7 +37,7 @@ def _parts(answer: Answer, number: int) -> tuple[list[dict[str, Any]], str]:
     for call in answer.numbered_calls(number):
         try:
             arguments = {**json.loads("".join(call.fragments()) or "{}")}
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             return parts, _REASONS.get(answer.finish, "MALFORMED_FUNCTION_CALL")
         calls.append({"functionCall": {"id": call.id, "name": call.name, "args": arguments}})
     first, *rest = calls or [{"text": ""}]

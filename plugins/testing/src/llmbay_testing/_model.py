@@ -1,7 +1,5 @@
 """A scripted backend that needs no socket."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Iterator
@@ -66,7 +64,7 @@ class ScriptedModel(Script[Request, LLMError]):
                 if turn.gap:
                     await asyncio.sleep(turn.gap)
                 yield event
-        except (asyncio.CancelledError, GeneratorExit):
+        except asyncio.CancelledError, GeneratorExit:
             self._note_abandoned()
             raise
 

@@ -1,18 +1,13 @@
 """What a scripted model or server is to do. Each request takes the next turn; the last repeats."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from llmbay import FinishReason, Usage
-
-R = TypeVar("R")
-T = TypeVar("T")
 
 
 class ScriptedCall(NamedTuple):
@@ -70,7 +65,7 @@ class Raw:
     """Close the connection instead of ending the body."""
 
 
-class Script(Generic[R, T]):
+class Script[R, T]:
     """`R` is what a request looks like, and `T` what a turn can be besides an `Answer`."""
 
     def __init__(self) -> None:

@@ -1,7 +1,5 @@
 """A scripted server on loopback. The request's path decides which protocol it answers in."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import selectors

@@ -1,7 +1,5 @@
 """One backend in a kernel of its own, with the far end under a script's control."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import tempfile

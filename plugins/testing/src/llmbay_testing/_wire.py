@@ -1,7 +1,5 @@
 """An `Answer` as each protocol sends it: in server-sent events, or in one body."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -64,7 +62,7 @@ def _body(protocol: str, answer: Answer, model: str, number: int) -> dict[str, A
     list(_write(writer, answer, number))
     try:
         plain = json.dumps(writer.body(), default=lambda raw: json.loads(bytes(raw)))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return dict(json.loads(plain))
 

@@ -1,7 +1,5 @@
 """pytest fixtures, which installing this package makes available."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

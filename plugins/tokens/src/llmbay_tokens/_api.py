@@ -1,7 +1,5 @@
 """The public `count` and `fit`, which take a blocking kernel or an async one."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any, Unpack
 
@@ -134,7 +132,8 @@ def _cutter(host: Host, messages: Input, fitting: Fitting, options: Options) -> 
     meter, cutters = _meter(host), []
     requests = [request.replace(model=model) for model in _models(host, request.model)]
     routes = [host.generation.route(routed.model) for routed in requests]
-    most_output = least(*(window.max_tokens for window in map(meter.window, requests, routes)))
+    windows = map(meter.window, requests, routes, strict=True)
+    most_output = least(*(window.max_tokens for window in windows))
     for routed, route in zip(requests, routes, strict=True):
         counter = _counter(meter, route, routed.model_id, None)[0]
         if cutter := meter.cutter(routed, route, fitting, counter, most_output):

@@ -1,7 +1,5 @@
 """Hold one kernel's vocabularies, corrections and summaries, for counting and fitting."""
 
-from __future__ import annotations
-
 import logging
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """The `fit` middleware: fit the calls that ask for it, and compare counts with usage."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import operator

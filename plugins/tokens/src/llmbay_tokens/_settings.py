@@ -1,7 +1,5 @@
 """The `tokens` section, and the keys that this plugin adds to every model."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, StringConstraints

@@ -1,17 +1,15 @@
 """`llmbay tokens`. The kernel is imported inside the command, so that `--help` stays instant."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from msgspec.structs import asdict
 
 from llmbay_cli import echo_json, json_option, printable
-
-if TYPE_CHECKING:
-    from llmbay import Document, Image, Kernel
+lazy from llmbay import Document, Image, Kernel, LLMError, Message
+lazy from llmbay_tokens import count, count_text
 
 _MOST_BYTES = 64 * 2**20
 
@@ -32,7 +30,6 @@ def tokens(
 
     Each file is counted alone, and then all as one prompt with the model's framing.
     """
-    from llmbay import Kernel
 
     if not files and sys.stdin.isatty():
         raise click.UsageError("Name a file, or pipe text in.")
@@ -59,10 +56,6 @@ def _report(
     model: str | None,
     tokenizer: str | None,
 ) -> dict[str, Any]:
-    from msgspec.structs import asdict
-
-    from llmbay import Message
-    from llmbay_tokens import count, count_text
 
     files = []
     for name, content in contents:
@@ -78,7 +71,6 @@ def _report(
 
 
 def _read(name: str) -> str | Image | Document:
-    from llmbay import Document, Image, LLMError
 
     with click.open_file(name, "rb") as file:
         content: bytes = file.read(_MOST_BYTES + 1)

@@ -3,10 +3,9 @@
 Each protocol's writer stands beside the module that reads its messages.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, ClassVar
 
 import msgspec
@@ -33,7 +32,6 @@ class AnswerWriter(ABC):
     @staticmethod
     def of(protocol: str, model: str, serial: str) -> AnswerWriter:
         """The writer for `chat`, `responses` or `anthropic`."""
-        from importlib import import_module  # Few programs write answers, so they load late.
 
         writer: type[AnswerWriter] = import_module(f"{__package__}.{protocol}_answer").Writer
         return writer(model, serial)

@@ -1,7 +1,5 @@
 """Read the blocks of Anthropic's Messages protocol."""
 
-from __future__ import annotations
-
 from itertools import groupby
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Write an answer of Anthropic's Messages protocol."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

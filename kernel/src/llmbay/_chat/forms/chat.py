@@ -1,7 +1,5 @@
 """Read the messages and parts of Chat Completions, with what compatible servers add to them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..._tools.calls import ToolCall

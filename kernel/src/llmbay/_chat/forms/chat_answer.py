@@ -1,7 +1,5 @@
 """Write an answer of Chat Completions. A signature goes where OpenRouter has it."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Iterable

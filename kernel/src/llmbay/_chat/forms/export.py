@@ -1,7 +1,5 @@
 """Write messages as the dicts of Chat Completions, for programs and data sets that want them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from typing import Any
 

@@ -4,8 +4,6 @@ A block keeps two kinds. Its `state` is what a model wrote for its own use, and 
 the history moves. Its `extra` is what the caller asked for, and is either sent or refused.
 """
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable, Collection, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Read the items and parts of OpenAI's Responses protocol."""
 
-from __future__ import annotations
-
 from ..._tools.calls import ToolCall
 from ..blocks import Block, Document, Image, Opaque, Reasoning, Text, ToolResult
 from ..messages import Message

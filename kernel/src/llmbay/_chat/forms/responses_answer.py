@@ -1,7 +1,5 @@
 """Write an answer of OpenAI's Responses protocol. Each message and thought has one part."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ All of it is laid over the plain assembler, so that one request can do without. 
 the answer has been seen, none of it runs for a delta.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from typing import Any
 

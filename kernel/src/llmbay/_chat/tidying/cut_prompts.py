@@ -1,7 +1,5 @@
 """Notice that a server dropped part of the prompt, from how few tokens it counted."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

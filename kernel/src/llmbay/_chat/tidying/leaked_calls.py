@@ -3,8 +3,6 @@
 It is never turned into a call: the text may be a quotation of something that an attacker wrote.
 """
 
-from __future__ import annotations
-
 import re
 
 from ..._core.errors import LLMError

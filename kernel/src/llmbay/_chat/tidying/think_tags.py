@@ -1,7 +1,5 @@
 """Turn a `<think>` block at the very start of the text into reasoning. Elsewhere it is text."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Literal
 
@@ -13,9 +11,7 @@ _OPENING, _CLOSING = "<think>", "</think>"
 _MOST_LEADING_SPACE = 64  # characters
 
 
-async def with_thinking_apart(
-    relay: Relay, events: AsyncIterator[Any]
-) -> AsyncGenerator[Any, None]:
+async def with_thinking_apart(relay: Relay, events: AsyncIterator[Any]) -> AsyncGenerator[Any]:
     splitter = _Splitter()
     async for event in events:
         if type(event) is TextDelta:

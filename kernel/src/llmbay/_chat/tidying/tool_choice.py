@@ -1,7 +1,5 @@
 """Hold a reply to `tool_choice`, which some servers accept and then ignore."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from ..._core.errors import LLMError

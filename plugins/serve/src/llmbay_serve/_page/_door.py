@@ -4,8 +4,6 @@ The admin key travels in a header and never in a cookie, so another site's reque
 The checks of `Host` and `Origin` keep such a site from even trying keys in a visitor's browser.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hmac
 import ipaddress

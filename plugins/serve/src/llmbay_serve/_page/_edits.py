@@ -5,8 +5,6 @@ an explicit none, so that neither the route's key nor a preset's default one can
 that holds any other credential stays at its origin.
 """
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,9 +1,7 @@
 """What the page may send. No form has a field for a key's name, a header or a file."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from starlette.requests import Request
@@ -13,7 +11,6 @@ from .._refusal import Refusal
 _LARGEST_BODY = 256 * 1024
 _BODY_TIMEOUT = 30  # seconds
 _Line = Annotated[str, msgspec.Meta(min_length=1, max_length=2000)]
-F = TypeVar("F", bound=msgspec.Struct)
 
 
 class _Edit(msgspec.Struct, forbid_unknown_fields=True):
@@ -62,7 +59,7 @@ class Prompt(msgspec.Struct, forbid_unknown_fields=True):
     prompt: Annotated[str, msgspec.Meta(min_length=1)]
 
 
-async def read_form(request: Request, kind: type[F]) -> F:
+async def read_form[F: msgspec.Struct](request: Request, kind: type[F]) -> F:
     if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
         raise Refusal(415, "Expected a body of the type application/json.")
     body = bytearray()

@@ -1,7 +1,5 @@
 """The page's paths. The page names them relative to itself, so it works under any prefix."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -19,7 +17,7 @@ from .._refusal import Refusal
 from . import _views
 from ._door import admit_admin, admit_visitor
 from ._edits import Edits
-from ._forms import DefaultModel, F, Move, NewKey, NewRoute, Prompt, RouteName, read_form
+from ._forms import DefaultModel, Move, NewKey, NewRoute, Prompt, RouteName, read_form
 from ._presets import presets
 
 _Handler = Callable[[Request], Awaitable[Any]]
@@ -98,7 +96,9 @@ class Page:
     async def _try(self, request: Request) -> Any:
         return await _views.answer(self._kernel, await read_form(request, Prompt))
 
-    async def _edit(self, kind: type[F], change: Callable[[F], str], request: Request) -> Any:
+    async def _edit[F: msgspec.Struct](
+        self, kind: type[F], change: Callable[[F], str], request: Request
+    ) -> Any:
         form = await read_form(request, kind)
         if reason := await asyncio.to_thread(self._edits.why_read_only):
             raise Refusal(403, f"The page is read-only. {reason}")

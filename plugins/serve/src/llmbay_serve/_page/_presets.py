@@ -1,7 +1,5 @@
 """The kinds of route that the page can add, as the installed providers' sections describe them."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any, NamedTuple
 

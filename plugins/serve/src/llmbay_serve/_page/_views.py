@@ -1,7 +1,5 @@
 """What the page shows. None of it holds a key."""
 
-from __future__ import annotations
-
 import asyncio
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -127,7 +125,7 @@ async def _recent_attempts(kernel: AsyncKernel) -> list[Total]:
     by, since = ("route", "endpoint", "outcome"), datetime.now(UTC) - _LATELY
     try:
         return await asyncio.to_thread(totals, kernel, by=by, since=since)
-    except (DatabaseError, PluginError):  # The chart says why, and the routes can still be changed.
+    except DatabaseError, PluginError:  # The chart says why, and the routes can still be changed.
         return []
 
 

@@ -1,7 +1,5 @@
 """Correct a model's counts and window by the usage and errors that its server reports."""
 
-from __future__ import annotations
-
 import logging
 import math
 import re

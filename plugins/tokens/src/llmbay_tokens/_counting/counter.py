@@ -1,7 +1,5 @@
 """Add up a request's messages, tools and framing. Each message remembers its own size."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence

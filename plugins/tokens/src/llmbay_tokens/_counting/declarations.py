@@ -1,7 +1,5 @@
 """Write a tool as a model reads it: as JSON or, for OpenAI's models, as shorter TypeScript."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

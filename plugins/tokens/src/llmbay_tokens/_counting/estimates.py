@@ -1,13 +1,13 @@
 """Estimate sizes without a vocabulary. Each errs high, since a low count causes an overflow."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math
 import re
 import string
 from enum import IntEnum
+
+lazy import imagesize  # type: ignore[import-untyped]
 
 from llmbay import Document, Image
 
@@ -85,7 +85,6 @@ def media_tokens(block: Image | Document) -> int:
 
 def _image_tokens(content: bytes) -> int:
     """The higher of the two ways in which vendors charge: by area, and by 512-pixel tile."""
-    import imagesize  # type: ignore[import-untyped]
 
     width, height = imagesize.get(io.BytesIO(content))
     if width <= 0 or height <= 0:

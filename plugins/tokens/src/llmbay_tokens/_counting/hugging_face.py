@@ -3,23 +3,24 @@
 No code from the repository runs: the template is rendered in Jinja's sandbox.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import jinja2
+lazy from huggingface_hub import hf_hub_download, try_to_load_from_cache
+lazy from huggingface_hub.errors import RemoteEntryNotFoundError
+lazy from jinja2.sandbox import ImmutableSandboxedEnvironment
+lazy from tokenizers import Tokenizer
 
 from llmbay import Message, Opaque, Reasoning, Request, Text, Tool, ToolCall, ToolResult
 
 from .counter import Vocabulary, block_types, why_layout_varies
 from .declarations import as_function
-
-if TYPE_CHECKING:
-    import jinja2
 
 _FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 _BREAK = "\uffff"  # This non-character splits a special token's text, so that it counts as text.
@@ -28,8 +29,6 @@ _SAMPLE = [Message.user("a"), Message.assistant("a"), Message.user("a")]
 
 def download(repository: str) -> Path:
     """The repository's `tokenizer.json`, with the other files beside it."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     found = [try_to_load_from_cache(repository, name) for name in _FILES]
     if isinstance(found[0], str) and None not in found:
@@ -152,7 +151,6 @@ def _function_call(call: ToolCall) -> dict[str, Any]:
 
 def _load_tokenizer(file: Path) -> tuple[Callable[[str], int], list[str]]:
     """A function that counts, and the special tokens, longest first."""
-    from tokenizers import Tokenizer
 
     described = json.loads(file.read_bytes())
     # A file may ask for every text to be cut or padded to one length.
@@ -170,7 +168,6 @@ def _load_tokenizer(file: Path) -> tuple[Callable[[str], int], list[str]]:
 
 def _compile(source: str, config: dict[str, Any]) -> jinja2.Template:
     """Compile a chat template with the options and helpers that such templates expect."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     def raise_exception(message: str) -> None:
         raise ValueError(message)

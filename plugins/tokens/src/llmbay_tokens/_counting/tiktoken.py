@@ -1,9 +1,9 @@
 """Count with OpenAI's vocabularies, in the layout in which its models read a request."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
+
+lazy import tiktoken
 
 from llmbay import Request, Tool
 
@@ -30,7 +30,6 @@ class Tiktoken(Vocabulary):
     per_message, per_call, per_result = 4, 8, 6
 
     def __init__(self, name: str) -> None:
-        import tiktoken
 
         super().__init__(name)
         if name not in tiktoken.list_encoding_names():

@@ -1,7 +1,5 @@
 """Load each vocabulary once, on a thread of its own, so that no caller hangs on a download."""
 
-from __future__ import annotations
-
 import importlib.util
 import re
 import threading

@@ -1,7 +1,5 @@
 """Divide a model's window between input, output and a margin."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Carry out a plan: build the shorter history, mark every cut in it, and say what was cut."""
 
-from __future__ import annotations
-
 from itertools import groupby
 from typing import Literal
 

@@ -5,8 +5,6 @@ A longer history therefore repeats the earlier cuts, with no state kept between 
 begins the same way until the next cut, so the vendor's prompt cache stays useful.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import pairwise

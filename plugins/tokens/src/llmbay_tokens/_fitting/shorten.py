@@ -1,7 +1,5 @@
 """Shorten one message to a size, keeping its head, its tail and the lines that report errors."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

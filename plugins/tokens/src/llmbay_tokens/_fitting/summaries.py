@@ -1,7 +1,5 @@
 """Summarise dropped turns. Each step builds on the last summary, and none is paid for twice."""
 
-from __future__ import annotations
-
 import hashlib
 import threading
 from collections.abc import Awaitable, Callable, Sequence

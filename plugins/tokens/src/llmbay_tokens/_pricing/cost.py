@@ -1,12 +1,12 @@
 """Work out what a call cost from the usage of its attempts. An unknown cost is None, never 0."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+
+lazy import genai_prices
 
 from llmbay import AsyncKernel, Host, Kernel, LLMError, Result, Route, Spent, Usage
 
@@ -92,7 +92,6 @@ def _cost_at_list_price(charge: Charge) -> float | None:
     spent, usage, url = charge.spent, charge.spent.usage, charge.url
     if usage is None or url is None or not url.startswith("https://"):
         return None
-    import genai_prices
 
     url = _BEDROCK_MANTLE.sub(r"https://bedrock-runtime\1.amazonaws.com", url)
     used = genai_prices.Usage(
