@@ -84,5 +84,4 @@ def clear_cache(kernel: Kernel | AsyncKernel) -> Cleared:
 
 
 def _open(host: Host, path: Path, mode: Mode) -> Modes:
-
     return Modes(host, Store(path, mode))

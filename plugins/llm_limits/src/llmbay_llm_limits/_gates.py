@@ -1,11 +1,14 @@
-"""Find an attempt's gate. There is one for each endpoint and account, while it has work to do."""
+"""Wait at an attempt's gate, and settle up when the attempt ends.
+
+There is a gate for each endpoint and account, while it has work to do.
+"""
 
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 
-from llmbay import BaseRequest, Host, LLMError
+from llmbay import BaseRequest, Done, Event, Host, LLMError, Next, RouteMoved
 
 from ._gate import Gate
 from ._shared import SharedPace
@@ -14,15 +17,52 @@ _ALWAYS_KEPT = 256
 
 
 class Gates:
-    def __init__(self, host: Host, shared_pace: Callable[[str], SharedPace]) -> None:
-        self._host, self._shared_pace = host, shared_pace
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._shared: dict[str, SharedPace] = {}
         self._lock = threading.Lock()
         # A gate lives while an attempt holds it or it is kept, so no name ever has two.
         self._alive: weakref.WeakValueDictionary[str, Gate] = weakref.WeakValueDictionary()
         self._kept: set[Gate] = set()
         self._sweep_at = _ALWAYS_KEPT
 
-    async def gate_for(self, request: BaseRequest) -> Gate:
+    async def limited(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
+        gate = await self._gate_for(request)
+        ticket = await gate.enter(request)
+        slot = ticket.slot
+        try:
+            async for event in call_next(request):
+                if type(event) is Done:
+                    gate.settle(ticket, event.reply.usage)
+                    gate.leave(ticket)  # whoever reads Done may call again before closing this
+                slot.with_reader = True
+                yield event
+                slot.with_reader, slot.silent_since = False, None
+        except RouteMoved:
+            gate.amend(ticket, requests=0, tokens=0)
+            raise
+        except LLMError as error:
+            if error.code == "rate_limit" and error.retry_after:
+                gate.pause(request, error, error.retry_after)
+            if error.reply:
+                gate.settle(ticket, error.reply.usage)
+            elif not error.reached_server or error.code in ("missing_credential", "unsupported"):
+                gate.amend(ticket, requests=0, tokens=0)
+            elif 400 <= (error.status or 0) < 500:  # turned away before the model ran
+                gate.amend(ticket, requests=1, tokens=0)
+            raise
+        finally:
+            gate.leave(ticket)
+            self._kept.add(gate)  # for the pace and the pause that the attempt leaves behind
+
+    def close(self) -> None:
+        while self._shared:
+            self._shared.popitem()[1].close()
+
+    def _shared_pace(self, url: str) -> SharedPace:
+        return self._shared.get(url) or self._shared.setdefault(url, SharedPace(url, self._host))
+
+    async def _gate_for(self, request: BaseRequest) -> Gate:
         route = request.route
         # By origin too, so that calls which hang on an old endpoint do not hold up the new one.
         name = f"{route.name}:{route.origin}"
@@ -36,10 +76,6 @@ class Gates:
                 self._sweep()
                 gate = self._alive[name] = Gate(name, self._host, self._shared_pace)
         return gate
-
-    def keep(self, gate: Gate) -> None:
-        """Hold on to the pace and the pause that an attempt leaves behind."""
-        self._kept.add(gate)
 
     def _sweep(self) -> None:
         if len(self._kept) > self._sweep_at:

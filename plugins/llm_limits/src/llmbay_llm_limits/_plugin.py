@@ -1,30 +1,27 @@
-"""The middleware: wait at the route's gate, and settle up when the attempt ends."""
+"""The hooks. The gates are not imported until a call meets a limit."""
 
+import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Annotated
 
 from llmbay import (
     ANSWER_NEUTRAL,
     BaseRequest,
-    Done,
     Event,
     Host,
-    LLMError,
     Middleware,
     Next,
     Route,
-    RouteMoved,
     Section,
     hookimpl,
 )
 
-from ._gates import Gates
 from ._policy import LimitPolicy
-from ._shared import SharedPace
 from ._tenant_policy import LimitsSettings
-from ._tenants import TenantGates
+lazy from ._gates import Gates
+lazy from ._tenants import TenantGates
 
 _BENEATH_ALL_SETTINGS = -100
 
@@ -37,14 +34,11 @@ class Limits:
     @hookimpl
     @contextmanager
     def llmbay_lifespan(self, host: Host) -> Iterator[None]:
-        self._host = host
-        self._tenants = TenantGates(host)
-        self._gates = Gates(host, self._pace_at)
-        shared: dict[str, SharedPace] = {}
-        self._shared = shared
-        yield
-        while shared:
-            shared.popitem()[1].close()
+        self._host, self._lock = host, threading.Lock()
+        self._gates: Gates | None = None
+        self._tenants: TenantGates | None = None
+        with ExitStack() as self._at_close:
+            yield
 
     @hookimpl
     def llmbay_middleware(
@@ -59,48 +53,22 @@ class Limits:
     def _run_for_tenant(
         self, settings: LimitsSettings, request: BaseRequest, call_next: Next
     ) -> AsyncIterator[Event]:
-        return self._tenants.run(settings, request, call_next)
+        if settings.limits_of(request) is None:
+            return call_next(request)
+        with self._lock:
+            self._tenants = self._tenants or TenantGates(self._host)
+        return self._tenants.limited(request, call_next)
 
     def _run(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
-        route = request.route
-        if route.settings.plugin_key("limits") is None:
+        if request.route.settings.plugin_key("limits") is None:
             return call_next(request)
-        return _limited(self._gates, request, call_next)
-
-    def _pace_at(self, url: str) -> SharedPace:
-        return self._shared.get(url) or self._shared.setdefault(url, SharedPace(url, self._host))
+        with self._lock:
+            if self._gates is None:
+                self._gates = Gates(self._host)
+                self._at_close.callback(self._gates.close)
+        return self._gates.limited(request, call_next)
 
 
 def enable_tenant_limits(host: Host) -> None:
     """Have `TenantLimits` in `context=` heeded, also while the settings limit no tenant."""
     host.source("limits defaults", _BENEATH_ALL_SETTINGS).publish({"limits": {"tenants": {}}})
-
-
-async def _limited(gates: Gates, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
-    gate = await gates.gate_for(request)
-    ticket = await gate.enter(request)
-    slot = ticket.slot
-    try:
-        async for event in call_next(request):
-            if type(event) is Done:
-                gate.settle(ticket, event.reply.usage)
-                gate.leave(ticket)  # whoever reads Done may call again before closing this
-            slot.with_reader = True
-            yield event
-            slot.with_reader, slot.silent_since = False, None
-    except RouteMoved:
-        gate.amend(ticket, requests=0, tokens=0)
-        raise
-    except LLMError as error:
-        if error.code == "rate_limit" and error.retry_after:
-            gate.pause(request, error, error.retry_after)
-        if error.reply:
-            gate.settle(ticket, error.reply.usage)
-        elif not error.reached_server or error.code in ("missing_credential", "unsupported"):
-            gate.amend(ticket, requests=0, tokens=0)
-        elif 400 <= (error.status or 0) < 500:  # turned away before the model ran
-            gate.amend(ticket, requests=1, tokens=0)
-        raise
-    finally:
-        gate.leave(ticket)
-        gates.keep(gate)

@@ -75,7 +75,6 @@ class SharedPace:
         return wait
 
     def _ask(self, key: str, seconds: float, slack: float) -> float:
-
         self._client = self._client or Redis.from_url(
             self._url, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT
         )

@@ -70,14 +70,7 @@ class TenantGates:
         # Reentrant, because the garbage collector may end an abandoned stream at any point.
         self._lock = threading.RLock()
 
-    def run(
-        self, settings: LimitsSettings, request: BaseRequest, call_next: Next
-    ) -> AsyncIterator[Event]:
-        if settings.limits_of(request) is None:
-            return call_next(request)
-        return self._limited(request, call_next)
-
-    async def _limited(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
+    async def limited(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
         slot = Slot()
         turn = _Turn(self._host, self._join(request.tenant, slot), self._lock, slot, request)
         try:

@@ -9,22 +9,12 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from pydantic import PositiveFloat, PositiveInt
+from llmbay import Host, Route
 
-from llmbay import Host, Route, Settings
+from ._settings import HealthPolicy
 
 _MOST_ENTRIES = 16_384
 _LONGEST_REST = 300  # seconds, whatever a server asks for, since a key may be replaced meanwhile
-
-
-class HealthPolicy(Settings):
-    """Times are in seconds."""
-
-    failures: PositiveInt = 3
-    """After this many in a row, an endpoint is passed over."""
-    cooldown: PositiveFloat = 1
-    """The time until its first probe. It doubles with each probe that fails."""
-    max_cooldown: PositiveFloat = 30
 
 
 class Place(NamedTuple):

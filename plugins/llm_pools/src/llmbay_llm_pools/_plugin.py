@@ -1,5 +1,6 @@
 """The hooks. A plain route is left alone, unless somebody has another model to go to."""
 
+import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 
@@ -17,9 +18,9 @@ from llmbay import (
     hookimpl,
 )
 
-from ._balancer import Balancer
-from ._health import HealthPolicy
-from ._load import Member, Pool
+from ._settings import HealthPolicy
+lazy from ._balancer import Balancer
+lazy from ._load import Member, Pool
 
 
 class WatchHealth:
@@ -33,7 +34,15 @@ class Pools:
 
     @hookimpl
     def llmbay_lifespan(self, host: Host) -> None:
-        self._balancer = Balancer(host)
+        self._host, self._lock = host, threading.Lock()
+        self._made: Balancer | None = None
+
+    @property
+    def _balancer(self) -> Balancer:
+        """Made on first use, so that a program without pools does not import it."""
+        with self._lock:
+            self._made = self._made or Balancer(self._host)
+            return self._made
 
     @hookimpl(trylast=True)
     def llmbay_endpoint(self, route: Route, request: BaseRequest) -> EndpointChoice | None:
@@ -43,7 +52,7 @@ class Pools:
 
     @hookimpl
     def llmbay_endpoint_trouble(self, route: Route) -> str:
-        return self._balancer.describe(route)
+        return self._made.describe(route) if self._made else ""
 
     @hookimpl
     def llmbay_middleware(self, routes: Mapping[str, Route]) -> list[Middleware]:

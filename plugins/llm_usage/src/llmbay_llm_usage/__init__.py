@@ -2,6 +2,6 @@
 
 from ._plugin import UsageLedger, enable_ledger, totals
 from ._settings import Cap
-from ._totals import GROUPS, Total
+lazy from ._totals import GROUPS, Total
 
 __all__ = ["GROUPS", "Cap", "Total", "UsageLedger", "enable_ledger", "totals"]

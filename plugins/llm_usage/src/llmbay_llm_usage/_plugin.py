@@ -21,13 +21,13 @@ from llmbay import (
     Section,
     hookimpl,
 )
-from llmbay_database import Database, DatabaseError
+lazy from llmbay_database import Database, DatabaseError
 
-from ._metering import metered
 from ._settings import Cap, UsageSettings
-from ._tables import SCHEMA
-from ._totals import GROUPS, Total, add_up
-from ._writer import Writer
+lazy from ._metering import metered
+lazy from ._tables import SCHEMA
+lazy from ._totals import GROUPS, Total, add_up
+lazy from ._writer import Writer
 
 _BENEATH_ALL_SETTINGS = -100
 
@@ -71,7 +71,6 @@ class UsageLedger:
         return metered(writer, cap, request, call_next)
 
     def _open(self, place: Path | str, lease: float) -> Writer:
-
         writer = Writer(self._host, Database(place, SCHEMA), lease)
         self._at_close.callback(writer.close)
         if parent_process():

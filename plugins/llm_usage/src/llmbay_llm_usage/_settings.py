@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from pydantic import Field, NonNegativeFloat, SecretStr, field_validator
 
 from llmbay import Settings
-from llmbay_database import check_url
+lazy from llmbay_database import check_url
 
 
 class Cap(Settings):
