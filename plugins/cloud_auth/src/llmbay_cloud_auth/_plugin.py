@@ -44,6 +44,5 @@ class CloudAuth:
         return generation.owner(route.name).written_url is not None
 
     def _loaded(self) -> Accounts:
-
         accounts = self._accounts = self._accounts or Accounts()
         return accounts

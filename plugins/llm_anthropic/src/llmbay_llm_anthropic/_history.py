@@ -23,7 +23,8 @@ from llmbay import (
 )
 from llmbay_llm_http import call_id, encoded, object_arguments, own_state, ready_to_send
 
-from ._stream import PROTOCOL, UNBOUND
+from ._settings import PROTOCOL
+from ._stream import UNBOUND
 
 _CACHE_MARKS = ("cache_control",)
 

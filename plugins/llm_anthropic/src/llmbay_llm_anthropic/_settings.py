@@ -1,12 +1,13 @@
-"""The settings of a Messages route."""
+"""The settings of a Messages route, and the paths beneath its URL."""
 
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from llmbay import ANSWER_NEUTRAL
-from llmbay_llm_http import HttpRouteSettings
+from llmbay import ANSWER_NEUTRAL, Endpoint
+from llmbay_llm_http import HttpRouteSettings, split_endpoint
 
+PROTOCOL = "anthropic"
 _Lifetime = Literal["5m", "1h", "off"]
 
 
@@ -23,3 +24,9 @@ class AnthropicRoute(HttpRouteSettings):
 
 class AnthropicSettings(AnthropicRoute):
     routes: Annotated[dict[str, AnthropicRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+
+
+def path_to(endpoint: Endpoint, name: str) -> str:
+    """People copy the base URL both with and without its `/v1`."""
+    base, _ = split_endpoint(str(endpoint.route.base_url))
+    return name if base.endswith("/v1") else f"/v1{name}"

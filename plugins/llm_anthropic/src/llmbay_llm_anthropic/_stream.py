@@ -32,7 +32,8 @@ from llmbay_llm_http import (
     usage_from,
 )
 
-PROTOCOL = "anthropic"
+from ._settings import PROTOCOL
+
 UNBOUND = "llmbay_unbound"
 _REASONS: dict[str, FinishReason] = {
     "end_turn": "stop",

@@ -19,7 +19,7 @@ from llmbay_llm_http import (
     tool_schema,
 )
 
-from ._stream import PROTOCOL
+from ._settings import PROTOCOL
 
 _RULES = StrictRules(optional_fields=True, recursion=False, bounds=())
 _UNDERSTOOD = ("cache_control", "defer_loading", "eager_input_streaming")

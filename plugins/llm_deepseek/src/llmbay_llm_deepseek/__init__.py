@@ -6,14 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from llmbay import ANSWER_NEUTRAL, Call, Endpoint, Event, ModelFacts, Route, Section, hookimpl
-from llmbay_llm_http import (
-    ChatDialect,
-    HttpRouteSettings,
-    list_models,
-    own_route,
-    stream_chat,
-    with_urls,
-)
+from llmbay_llm_http import ChatDialect, HttpRouteSettings, own_route, with_urls
+lazy from llmbay_llm_http import list_models, stream_chat
 
 __all__ = ["DeepSeek", "DeepSeekRoute", "DeepSeekSettings"]
 

@@ -1,20 +1,18 @@
-"""The section's routes, and one attempt on them."""
+"""The section's routes. What a call needs is imported when the first one is made."""
 
-import re
 from collections.abc import AsyncGenerator, Awaitable
 
-from llmbay import Call, Embeddings, Endpoint, Event, LLMError, ModelFacts, Route, Section, hookimpl
-from llmbay_llm_http import Post, ask, list_models, on_cloud, own_route, with_urls, without_state
+from llmbay import Call, Embeddings, Endpoint, Event, ModelFacts, Route, Section, hookimpl
+from llmbay_llm_http import own_route, with_urls
+lazy from llmbay_llm_http import list_models, on_cloud
 
-from ._embeddings import embed
 from ._models import EVERY_MODEL, EVERY_MODEL_ON_VERTEX, MODELS, SUGGESTED, read_page
-from ._request import encode_request
-from ._settings import GeminiRoute, GeminiSettings, is_on_vertex, method_path, path_to
-from ._stream import ContentDecoder
-from ._vertex_embeddings import embed_on_vertex
+from ._settings import GeminiRoute, GeminiSettings, is_on_vertex, path_to
+lazy from ._attempt import stream_content
+lazy from ._embeddings import embed
+lazy from ._vertex_embeddings import embed_on_vertex
 
 _PUBLIC_URL = "https://generativelanguage.googleapis.com/v1beta"
-_ABOUT_A_SIGNATURE = re.compile(r"(?i)thought[ _]?signature")
 
 
 class Gemini:
@@ -32,7 +30,7 @@ class Gemini:
 
     @hookimpl
     def llmbay_stream(self, call: Call) -> AsyncGenerator[Event]:
-        return _attempt(call)
+        return stream_content(call)
 
     @hookimpl
     def llmbay_embed(self, call: Call) -> Awaitable[Embeddings]:
@@ -50,17 +48,3 @@ def _route(name: str, given: GeminiRoute) -> Route:
     if not given.preset:
         return Route(name, given, MODELS, EVERY_MODEL)
     return on_cloud(Route(name, given, MODELS, EVERY_MODEL_ON_VERTEX), "vertex", "/v1beta1")
-
-
-def _attempt(call: Call) -> AsyncGenerator[Event]:
-    body = encode_request(call)
-
-    def instead(refusal: LLMError) -> AsyncGenerator[Event] | None:
-        amended = without_state(call) if _ABOUT_A_SIGNATURE.search(str(refusal)) else None
-        return _attempt(amended) if amended else None
-
-    def write(streams: bool) -> Post:
-        path = method_path(call, "streamGenerateContent?alt=sse" if streams else "generateContent")
-        return Post(path, body, ContentDecoder(), call.request.params.extra_headers, instead)
-
-    return ask(call, write)

@@ -13,5 +13,4 @@ __all__ = ["ADMIN_KEY_NAME", "KEY_NAME", "Serve", "create_app"]
 
 def create_app(kernel: AsyncKernel | None = None) -> Starlette:
     """The gateway as an app to run or mount. Without `kernel`, it has one of its own."""
-
     return build_app(kernel)

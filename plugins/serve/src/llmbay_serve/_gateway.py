@@ -137,7 +137,6 @@ class Gateway:
         await exchange.write(b"".join(waiting) + answer.end(stream.reply), is_last=True)
 
     async def _count(self, reader: Reader, visit: _Visit) -> None:
-
         asked = await self._read(reader, visit)
         counted = await asyncio.to_thread(count, self._kernel, asked.messages, **asked.options)
         await visit.exchange.respond(msgspec.json.encode({"input_tokens": int(counted)}))

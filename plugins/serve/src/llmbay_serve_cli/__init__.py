@@ -24,7 +24,6 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
     Clients show the key in LLMBAY_SERVE_KEY. If there is none, one is made, stored and shown.
     """
     _collect_garbage_rarely()
-
     _provide_key()
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     click.echo(f"Serving {address}/v1 to OpenAI clients, and {address} to Anthropic's.", err=True)
@@ -48,7 +47,6 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
 
 
 def _worker_app() -> object:
-
     _collect_garbage_rarely()
     return create_app()
 
@@ -59,7 +57,6 @@ def _collect_garbage_rarely() -> None:
 
 
 def _provide_key() -> None:
-
     async def provide() -> None:
         async with AsyncKernel() as kernel:
             if await kernel.host.secret(KEY_NAME):
@@ -73,7 +70,6 @@ def _provide_key() -> None:
 
 def _open_models_page(address: str) -> None:
     """Workers inherit the key. In the link it follows a `#`, which no browser sends to a server."""
-
     key = os.environ[ADMIN_KEY_NAME] = secrets.token_urlsafe(32)
     address = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     click.echo(f"The Models page, for this run: {address}/#key={key}", err=True)
