@@ -37,10 +37,7 @@ _OPERATIONS = (CHAT, EMBED)
 
 
 class AsyncKernel:
-    """`settings` lie beneath those of the file, and `plugins` join the installed ones.
-
-    A kernel starts on first use. It pickles as its arguments, so each process gets its own.
-    """
+    """`Kernel` for async code, with the same arguments. It runs on its caller's event loop."""
 
     def __init__(
         self,
@@ -86,6 +83,7 @@ class AsyncKernel:
         return await list_models(self.host, route, ask)
 
     async def status(self) -> Status:
+        """The live plugins, routes and middleware, and whatever stands refused."""
         return self._runtime.status()
 
     async def reload(self) -> Status:
@@ -93,6 +91,7 @@ class AsyncKernel:
         return await asyncio.to_thread(self._runtime.reload)
 
     async def add_plugin(self, plugin: object) -> PluginHandle:
+        """Add a plugin while the kernel runs. The handle's `dispose()` removes it."""
         return self._add_plugin(plugin)
 
     async def register_adapter(
@@ -102,6 +101,7 @@ class AsyncKernel:
         return AdapterHandle(self._runtime, adapter, routes, name)
 
     async def close(self) -> None:
+        """Close connections, and end what the plugins have started."""
         await self._runtime.per_loop.close_here()
         self._stop()
 
@@ -134,7 +134,18 @@ class AsyncKernel:
 
 
 class Kernel:
-    """`AsyncKernel` for code that blocks. Any number of threads may share one."""
+    """Calls models, for code that blocks. Any number of threads may share one.
+
+    It starts on first use, and `with Kernel() as kernel` guarantees the clean-up. It pickles as its
+    arguments, so each process gets its own.
+
+    Args:
+        settings: Settings that lie beneath those of the file.
+        plugins: Classes, instances or modules that join the installed plugins.
+        discover: Whether to load the installed plugins.
+        disable: The names of installed plugins to leave out.
+        home: The folder for settings, keys and stored data, in place of `$LLMBAY_HOME`.
+    """
 
     def __init__(
         self,
@@ -151,6 +162,7 @@ class Kernel:
         self._close_loops = weakref.finalize(self, self._loops.close)
 
     def complete(self, messages: Input, **options: Unpack[Options]) -> Reply:
+        """The whole, checked reply, or `LLMError`."""
         state = self.aio._prepare(messages, options)
         reply: Reply = BlockingIterator(lambda job: state.finish(), self._loops, self).result()
         return reply
@@ -158,31 +170,39 @@ class Kernel:
     def stream(
         self, messages: Input, *, restart: bool = False, **options: Unpack[Options]
     ) -> Stream:
+        """Events as they arrive. Only with `restart` may the answer start over after a delta."""
         state = self.aio._prepare(messages, options, restart, wants_deltas=True)
         return Stream(state, self.iterate(state.events(), read_past=lambda event: True))
 
     def embed(self, texts: str | Iterable[str], **options: Unpack[EmbedOptions]) -> Embeddings:
+        """One checked vector for each text, in order and all from one model, or `LLMError`."""
         # The texts are read on this thread, since they may come from a file or a cursor.
         return self.run(embed(self.host, EmbedRequest.build(self.host, texts, **options)))
 
     def perform(self, operation: Operation, request: BaseRequest) -> Any:
+        """The result of an operation that a plugin has added, or `LLMError`."""
         return self.run(self.aio.perform(operation, request))
 
     def models(self, route: str | None = None, *, ask: bool = True) -> list[ModelInfo]:
+        """The models of one route, or of all. With `ask`, the endpoints are asked too."""
         return self.run(self.aio.models(route, ask=ask))
 
     def status(self) -> Status:
+        """The live plugins, routes and middleware, and whatever stands refused."""
         return self._runtime.status()
 
     def reload(self) -> Status:
+        """Read settings and keys now. On return, whatever was valid is live."""
         return self._runtime.reload()
 
     def add_plugin(self, plugin: object) -> PluginHandle:
+        """Add a plugin while the kernel runs. The handle's `dispose()` removes it."""
         return self.aio._add_plugin(plugin)
 
     def register_adapter(
         self, adapter: Adapter, routes: Iterable[Route | str], *, name: str | None = None
     ) -> AdapterHandle:
+        """Serve `routes` with `adapter(call)`, an async generator like `llmbay_stream`."""
         return AdapterHandle(self._runtime, adapter, routes, name)
 
     def run[T](self, work: Awaitable[T]) -> T:
@@ -197,6 +217,7 @@ class Kernel:
         return BlockingIterator(partial(send_all, source, read_past), self._loops, self)
 
     def close(self) -> None:
+        """Close connections, and end what the plugins have started."""
         self._close_loops()
         self.aio._stop()
 

@@ -14,6 +14,8 @@ from ._core.routes import ModelFacts, Route
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """One entry of `kernel.models()`."""
+
     model: str
     """`route/model-id`."""
     facts: ModelFacts

@@ -58,6 +58,8 @@ class _GrowingOutput:
 
 
 class AsyncStream(_BaseStream):
+    """`Stream` for async code: read it with `async for`, within `async with`."""
+
     def __init__(self, state: CallState) -> None:
         super().__init__(state)
         # Text is what most callers read, so that is what needs no generator of its own.
@@ -75,6 +77,7 @@ class AsyncStream(_BaseStream):
         return event
 
     def text(self) -> AsyncIterator[str]:
+        """The answer's text, piece by piece."""
         self._refuse_text_if_restartable()
         return self._events
 
@@ -97,6 +100,8 @@ class AsyncStream(_BaseStream):
 
 
 class Stream(_BaseStream):
+    """An answer as it arrives. Iterate it for events. Leaving its `with` block closes it."""
+
     def __init__(self, state: CallState, events: BlockingIterator[Event]) -> None:
         super().__init__(state)
         self._events = events
@@ -108,6 +113,7 @@ class Stream(_BaseStream):
         return next(self._events)
 
     def text(self) -> Iterator[str]:
+        """The answer's text, piece by piece."""
         self._refuse_text_if_restartable()
         return (event.text for event in self._events if type(event) is TextDelta)
 

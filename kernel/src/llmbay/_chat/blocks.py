@@ -137,6 +137,8 @@ class _Media(BaseBlock, frozen=True):
 
 
 class Image(_Media, frozen=True, tag="image"):
+    """A PNG, JPEG, GIF or WebP image."""
+
     detail: str | None = None
     """How closely the model is to look, such as `low` or `high`."""
 
@@ -158,6 +160,7 @@ class Document(_Media, frozen=True, tag="document"):
 
     @classmethod
     def from_text(cls, text: str, name: str | None = None) -> Self:
+        """A plain-text document."""
         return cls(_data_url("text/plain", valid_unicode(text).encode()), name)
 
     @classmethod
@@ -210,6 +213,8 @@ CONTENT = (Text, Image, Document, Opaque)
 
 
 class ToolResult(BaseBlock, frozen=True, tag="tool_result"):
+    """What a tool gave back for the call with `call_id`."""
+
     call_id: str
     content: tuple[Content, ...]
     is_error: bool = False
@@ -224,6 +229,7 @@ class ToolResult(BaseBlock, frozen=True, tag="tool_result"):
 
 
 Block = Text | Reasoning | Opaque | Image | Document | ToolCall | ToolResult
+"""Any piece of a message."""
 
 
 def as_blocks(given: Any, allowed: tuple[type, ...], holder: str) -> tuple[Any, ...]:

@@ -25,6 +25,7 @@ class SdkObject(Protocol):
 
 _Item = str | Message | Mapping[str, Any] | SdkObject
 Input = _Item | Iterable[_Item]
+"""A string, a `Message`, a vendor's dict or an SDK's object, or a list of any of these."""
 _Reader = Callable[[Any], tuple[Message, ...]]
 _MEDIA = {"image_url", "file", "image", "document", "input_image", "input_file", "input_audio"}
 _PIECE = object()  # A message that may be only a piece of an answer has this key in its memo.

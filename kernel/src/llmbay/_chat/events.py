@@ -11,10 +11,14 @@ from .reply import FinishReason, TokenLogprob
 
 
 class TextDelta(Delta, frozen=True, gc=False):
+    """The next piece of the answer."""
+
     text: str
 
 
 class ReasoningDelta(Delta, frozen=True, gc=False):
+    """The next piece of the model's thinking, which is never answer text."""
+
     text: str
 
 

@@ -32,6 +32,8 @@ _BLOCKS_BY_ROLE: dict[str, tuple[type, ...]] = {
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
+    """One turn of a history. It is immutable, and survives JSON whole."""
+
     role: Role
     blocks: tuple[Block, ...]
     model: str | None = None
@@ -56,29 +58,35 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
 
     @classmethod
     def system(cls, text: str) -> Self:
+        """A system prompt."""
         return cls("system", (Text(text),))
 
     @classmethod
     def user(cls, *parts: str | Text | Image | Document) -> Self:
+        """A prompt, of any mix of text, images and documents."""
         return cls("user", parts)  # type: ignore[arg-type]  # strings become Text
 
     @classmethod
     def assistant(cls, *parts: str | Text | Reasoning | ToolCall) -> Self:
+        """An answer, such as a written example."""
         return cls("assistant", parts)  # type: ignore[arg-type]
 
     @classmethod
     def tool_result(
         cls, call: ToolCall | str, *parts: str | Text | Image | Document, is_error: bool = False
     ) -> Self:
+        """The result of a call, or of the call with this id."""
         call_id = call if isinstance(call, str) else call.id
         return cls("tool", (ToolResult(call_id, parts, is_error),))  # type: ignore[arg-type]
 
     @property
     def text(self) -> str:
+        """Its texts and tool results, joined."""
         return "".join([b.text for b in self.blocks if isinstance(b, (Text, ToolResult))])
 
     @property
     def reasoning(self) -> str:
+        """Its reasoning, joined."""
         return "".join([block.text for block in self.blocks if isinstance(block, Reasoning)])
 
     @property

@@ -13,9 +13,12 @@ from .blocks import Citation, Text
 from .messages import Message
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "refusal"]
+"""The first two end a whole answer."""
 
 
 class TokenLogprob(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A token of the answer, with its log probability."""
+
     token: str
     logprob: float
     top: tuple[TokenLogprob, ...] = ()
@@ -23,13 +26,18 @@ class TokenLogprob(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Reply(Result, frozen=True):
+    """A model's answer, once it has ended and been checked."""
+
     message: Message
+    """The answer as a message, to append to a history."""
     finish_reason: FinishReason
+    """Why it ended. One that used exactly `max_tokens` counts as `length`."""
     output: Any = None
     """The checked value for `output=`; None while the model is calling tools."""
     params: dict[str, Any] = msgspec.field(default_factory=dict)
     """The parameters that were really sent, defaults included and headers left out."""
     raw_finish_reason: str | None = None
+    """The server's own word for that."""
     logprobs: tuple[TokenLogprob, ...] | None = None
     """One for each token of the text, if `logprobs=` asked for them and the server gave them."""
     details: dict[str, Any] = msgspec.field(default_factory=dict)
@@ -42,18 +50,22 @@ class Reply(Result, frozen=True):
 
     @property
     def text(self) -> str:
+        """The answer, without reasoning."""
         return self.message.text
 
     @property
     def reasoning(self) -> str:
+        """What the model thought, as far as its vendor shows that."""
         return self.message.reasoning
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model made, each checked against its tool's schema."""
         return self.message.tool_calls
 
     @property
     def citations(self) -> list[Citation]:
+        """The sources that the model names."""
         texts = (block for block in self.message.blocks if isinstance(block, Text))
         return [citation for text in texts for citation in text.citations]
 

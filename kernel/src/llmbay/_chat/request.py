@@ -20,17 +20,26 @@ from .messages import Message
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `complete` and `stream`."""
+    """The keyword arguments of `complete` and `stream`. From `max_tokens` on, see `Params`."""
 
     model: str | None
+    """`route/model-id` or `task/NAME`. By default it is the `model` setting."""
     system: str | Sequence[Mapping[str, Any]] | None
+    """The system prompt."""
     tools: Iterable[ToolLike] | None
+    """Typed functions, `Tool` objects, or any vendor's dicts."""
     output: Any
+    """A type, a JSON Schema or a `response_format`. The checked value is `reply.output`."""
     context: Iterable[object]
+    """Objects for plugins, such as the cache's `Fresh()`. They are never sent."""
     timeout: float | None
+    """Seconds for the whole call, waits and retries included."""
     tenant: str | None
+    """The customer for whom the call is made, in up to 200 characters. It is not sent."""
     api_key: str | Secret | None
+    """Replaces the route's key for this call. An empty one is refused."""
     base_url: str | None
+    """Sends this call there, in the route's protocol, and never with the route's key."""
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
@@ -49,6 +58,8 @@ class Options(TypedDict, total=False):
 
 
 class Request(BaseRequest, frozen=True):
+    """A chat request, as middleware and backends get it."""
+
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
     params: Params = NO_PARAMS

@@ -29,6 +29,7 @@ class Endpoint:
 
     route: Route
     key: Credential | None
+    """None if the route needs none. `reveal()` gives its text."""
     host: Host = field(repr=False)
     note_resend: Callable[[LLMError], None] = field(
         default=lambda error: None, kw_only=True, repr=False
@@ -45,4 +46,5 @@ class Call(Endpoint):
 
     @property
     def facts(self) -> ModelFacts:
+        """What is known of the model."""
         return self.route.facts(self.request.model_id)

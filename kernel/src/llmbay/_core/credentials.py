@@ -20,6 +20,7 @@ class Secret:
         self._value = value.strip()
 
     def reveal(self) -> str:
+        """The key's text."""
         return self._value
 
     def fits_a_header(self) -> bool:

@@ -37,7 +37,9 @@ class EndpointSettings(Settings):
     """One item of `endpoints`. What it leaves out is what is written on its route."""
 
     base_url: str | None = None
+    """By default, the route's URL."""
     api_key_env: str | None = None
+    """By default, the key name or `auth` that is written on the route, else no key."""
     weight: PositiveFloat = 1
     """Its share of the calls, beside the weights of the others."""
 

@@ -23,6 +23,7 @@ ErrorCode = Literal[
     "too_large",
     "invalid_output",
 ]
+"""The values of `LLMError.code`."""
 _TRANSIENT = {"rate_limit", "server", "timeout", "connection", "truncated", "empty_response"}
 
 

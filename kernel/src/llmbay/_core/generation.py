@@ -44,6 +44,8 @@ class Owner(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Generation:
+    """Validated sections, routes and middleware as one immutable value."""
+
     number: int = field(compare=False)
     model: str | None
     """The `model` setting."""

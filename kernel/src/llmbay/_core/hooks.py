@@ -21,10 +21,13 @@ from .settings import Section
 
 hookspec = pluggy.HookspecMarker("llmbay")
 hookimpl = pluggy.HookimplMarker("llmbay")
+"""Marks a function or a method as one of llmbay's hooks."""
 Key = str | Secret | None
 
 
 class Hooks(Protocol):
+    """A plugin implements any of these, and may leave out arguments that it does not use."""
+
     @hookspec
     def llmbay_settings(self) -> Section:
         """The plugin's section. Asked once."""

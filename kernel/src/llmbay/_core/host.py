@@ -49,6 +49,8 @@ class Destination:
 
 
 class Host:
+    """The kernel as plugins see it. They get it in `llmbay_lifespan(host)` and as `call.host`."""
+
     def __init__(self, runtime: Runtime, home: str | os.PathLike[str] | None) -> None:
         self.home = Path(home).absolute() if home else default_home()
         """The folder for settings, keys and whatever else plugins store."""

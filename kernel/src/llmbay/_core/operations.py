@@ -32,6 +32,7 @@ class BaseRequest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def model_id(self) -> str:
+        """The model's name without its route."""
         return self.model.partition("/")[2]
 
     @property
@@ -49,6 +50,7 @@ class BaseRequest(msgspec.Struct, frozen=True, kw_only=True):
         return ()
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
     def __rich_repr__(self) -> list[tuple[str, Any]]:
@@ -93,6 +95,8 @@ class Assembler:
 
 
 class Operation(msgspec.Struct, frozen=True):
+    """A kind of call, such as chat: its name, its hook, and how it is prepared and checked."""
+
     name: str
     hook: str
     """The backend's hook, which takes `call`. It is an async function or an async generator."""

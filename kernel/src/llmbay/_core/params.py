@@ -33,24 +33,38 @@ def deep_merge(under: Any, over: Any) -> Any:
 
 
 class Params(Settings):
+    """The parameters of a request. A call's win over a model's, and those over a route's."""
+
     max_tokens: Annotated[int, Field(gt=0)] | None = None
+    """The longest answer. By default it is the model's limit, where that is known."""
     temperature: Annotated[float, Field(ge=0)] | None = None
+    """How freely the model samples."""
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Sample from the likeliest tokens that add up to this probability."""
     top_k: Annotated[int, Field(ge=-1)] | None = None
+    """Sample from this many of the likeliest tokens."""
     frequency_penalty: float | None = None
+    """Discourages a token by how often it has appeared."""
     presence_penalty: float | None = None
+    """Discourages any token that has appeared."""
     user: str | None = None
     """Your id for the end user, by which a vendor tells abuse by one from abuse by you."""
     stop: Annotated[tuple[str, ...], BeforeValidator(_one_or_many, str | list[str])] | None = None
+    """One text or several, at which the answer ends."""
     seed: int | None = None
+    """Asks the server to sample the same way each time."""
     logprobs: _Alternatives = None
     """Ask for each token's log probability, with this many alternatives."""
     reasoning_effort: Effort | None = None
+    """How long the model thinks. `none`, or `off`, switches thinking off."""
     tool_choice: str | None = None
     """`auto`, `none`, `required` or the name of a tool."""
     parallel_tool_calls: bool | None = None
+    """Whether one reply may hold several tool calls."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    """A vendor's own fields, merged into the request."""
     extra_headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Further HTTP headers. A key does not belong here."""
 
     @field_validator("tool_choice", mode="before")
     @classmethod

@@ -43,6 +43,8 @@ _NOTHING = Usage(0, 0)
 
 
 class FailedAttempt(msgspec.Struct, frozen=True):
+    """An attempt that failed before the call ended."""
+
     model: str | None
     code: str
     message: str
@@ -74,10 +76,13 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     model: str = ""
     """The `route/model-id` that answered."""
     usage: Usage | None = None
+    """None if the server gave no counts."""
     served_model: str | None = None
     """The server's own name for the model."""
     request_id: str | None = None
+    """The server's id for the request, for its support desk."""
     failed_attempts: tuple[FailedAttempt, ...] = ()
+    """What went wrong on the way."""
     spent: tuple[Spent, ...] = ()
     """Every billed attempt of the call: repairs, summaries and other models' included."""
     records: tuple[Record, ...] = ()
@@ -86,6 +91,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     """The result was replayed, and no model was asked."""
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
 
@@ -104,5 +110,7 @@ class Restart(Event, frozen=True):
 
 
 class Done(Event, frozen=True):
+    """The last event of a call that succeeded."""
+
     reply: Any
     """The operation's `Result`, which for chat is a `Reply`."""

@@ -65,19 +65,27 @@ class ModelFacts(_Extensible):
     _plugin_keys = "model_keys"
 
     context_window: PositiveInt | None = None
+    """The tokens that input and output may take together."""
     max_input: PositiveInt | None = None
+    """The most tokens of input."""
     max_output: PositiveInt | None = None
+    """The most tokens of output."""
     max_batch: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
     """How many inputs one request may hold, where an operation takes many."""
     max_batch_tokens: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
+    """How many tokens such a request may hold, taking each byte for a token."""
     reserves_max_tokens: bool | None = None
     """Its vendor counts `max_tokens` against the rate limit, so `max_output` is no default."""
     tools: bool | None = None
+    """It can call tools."""
     images: bool | None = None
+    """It reads images."""
     documents: bool | None = None
+    """It reads PDFs."""
     json_schema: bool | None = Field(default=None, alias="schema")
     """It can be held to a JSON Schema while decoding."""
     json_mode: bool | None = None
+    """It can be held to JSON of any shape."""
     cuts_prompts: bool | None = None
     """Its server answers a prompt that is too long from a part of it, and does not say so."""
     schema_with_tools: bool | None = None
@@ -85,9 +93,13 @@ class ModelFacts(_Extensible):
     schema_refs: bool | None = None
     """Its server follows `$ref` in a tool's schema."""
     efforts: tuple[Effort, ...] | None = None
+    """The values of `reasoning_effort` that it takes."""
     default_effort: Effort | None = None
+    """The effort that it uses unasked."""
     refuses: tuple[Feature, ...] = ()
+    """What it refuses or ignores, so that such a request raises `unsupported` unsent."""
     refuses_while_reasoning: tuple[Feature, ...] = ()
+    """The same, unless its effort is `none`."""
 
 
 class RouteSettings(_Extensible):
@@ -96,12 +108,15 @@ class RouteSettings(_Extensible):
     _plugin_keys = "route_keys"
 
     base_url: str | None = None
+    """The endpoint. An empty one is refused, and does not fall back to the vendor's."""
     api_key_env: Annotated[str | None, ANSWER_NEUTRAL] = None
+    """The name of the key, never the key itself. A further route that names none sends none."""
     endpoints: Annotated[tuple[EndpointSettings, ...] | None, ANSWER_NEUTRAL] = None
     """Replicas of one server, or several keys for one, among which calls are shared."""
     auth: Annotated[str | None, ANSWER_NEUTRAL] = None
     """A way to sign in, such as `aws`, in place of a stored key."""
     models: dict[str, ModelFacts] = Field(default_factory=dict)
+    """Facts and default parameters for each model id."""
 
     _check_url = field_validator("base_url")(plain_http_url)
     _check_name = field_validator("api_key_env")(a_name_and_not_a_key)
@@ -152,6 +167,8 @@ def origin_of(url: str) -> str:
 
 @dataclass(frozen=True)
 class Route:
+    """What a backend offers under one name: an endpoint, a key's name, and its models."""
+
     name: str
     settings: RouteSettings = field(default_factory=RouteSettings.model_construct)
     models: Mapping[str, ModelFacts] = field(default_factory=dict, repr=False)
@@ -159,6 +176,7 @@ class Route:
     every_model: ModelFacts = field(default_factory=ModelFacts.model_construct, repr=False)
     """What holds for any model on this route, such as what its protocol cannot carry."""
     key_optional: bool = False
+    """A call goes out without a key if the named one is not set."""
     suggested_model: str | None = None
     """What to offer someone who has a key and has named no model."""
     environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
@@ -195,6 +213,7 @@ class Route:
 
     @cached_property
     def origin(self) -> str | None:
+        """The scheme, host and port of its URL."""
         return origin_of(self.base_url) if self.base_url else None
 
     def facts(self, model_id: str) -> ModelFacts:

@@ -35,7 +35,9 @@ class Section(msgspec.Struct, frozen=True):
     name: str
     model: type[pydantic.BaseModel]
     route_keys: Mapping[str, Any] = {}
+    """Names and types of the fields that it adds to every route."""
     model_keys: Mapping[str, Any] = {}
+    """Names and types of the fields that it adds to every model."""
     gives_way: bool = False
     """The plugin is only a default. It steps aside for another that has this section, and its
     route of this name, unless that has settings, steps aside for another of the same name."""

@@ -31,7 +31,10 @@ class RouteStatus(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct, frozen=True):
+    """A kernel's live state. It holds no secret."""
+
     generation: int
+    """Rises with each change that goes live."""
     model: str | None
     plugins: list[str]
     routes: dict[str, RouteStatus]
@@ -40,6 +43,7 @@ class Status(msgspec.Struct, frozen=True):
     refused: dict[str, str]
     """Each section, or whole source, that is on its last good value, with the reason."""
     failed_plugins: dict[str, str]
+    """Each plugin that failed, with the reason."""
     warnings: list[str]
 
     @classmethod

@@ -28,6 +28,7 @@ class Tries:
         return reply
 
     def run(self, request: Any, call_next: Next) -> Relay:
+        """The events of the call, over as many tries as it takes."""
         return Relay(self._events, request, call_next)
 
     async def _events(self, relay: Relay, request: Any, call_next: Next) -> AsyncGenerator[Event]:

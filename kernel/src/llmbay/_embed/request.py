@@ -13,10 +13,12 @@ from .._tools.calls import valid_unicode
 
 
 class EmbedOptions(TypedDict, total=False):
-    """The keyword arguments of `embed`."""
+    """The keyword arguments of `embed`. Those that `Options` has too mean the same."""
 
     model: str
+    """Required, since the `model` setting names a chat model."""
     dimensions: int | None
+    """Asks for shorter vectors, from a model that offers them."""
     context: Iterable[object]
     timeout: float | None
     tenant: str | None
@@ -27,6 +29,8 @@ class EmbedOptions(TypedDict, total=False):
 
 
 class EmbedRequest(BaseRequest, frozen=True):
+    """A request for embeddings, as middleware and backends get it."""
+
     texts: tuple[str, ...]
     """Middleware and backends get no more of them than the model takes at once."""
     dimensions: int | None = None

@@ -54,17 +54,21 @@ class Problem(msgspec.Struct, frozen=True):
     kind: ProblemKind
     message: str
     field: str = ""
+    """The path of the field at fault."""
 
     def __str__(self) -> str:
         return self.message
 
 
 class ToolCall(BaseBlock, frozen=True, tag="tool_call"):
+    """A model's wish that a tool be run. Look at `error` before `arguments`."""
+
     id: str
     name: str
     raw: str = "{}"
     """The arguments as the model wrote them, which is how they go back to it."""
     error: Problem | None = None
+    """Why it must not be run, if that is so."""
     checked: str | None = None
     """The arguments as JSON with defaults filled in, where that differs from `raw`."""
     state: ProviderState | None = None

@@ -19,6 +19,7 @@ from .remembered import Remembered
 from .tool import Tool
 
 ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
+"""What `tools=` takes: a `Tool`, a typed function, or any vendor's dict."""
 
 
 def to_tools(given: Iterable[ToolLike], host: Host | None = None) -> tuple[Tool, ...]:

@@ -30,7 +30,9 @@ class Tool:
     concurrent: bool = False
     """Its calls may overlap with neighbouring calls that are marked too."""
     needs_approval: bool = False
+    """A conversation runs it only after a yes."""
     timeout: float | None = None
+    """The seconds that a conversation waits for it."""
     extras: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """A dict's further keys, such as `cache_control`, under the name of the form that it had:
     `chat`, `responses`, `messages` or `mcp`."""

@@ -13,6 +13,7 @@ lazy from pydantic_core import to_jsonable_python
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+"""Adds `--json` to a command, as the argument `as_json`."""
 
 
 def printable(text: str) -> str:
@@ -33,6 +34,7 @@ def note(text: object) -> None:
 
 
 def echo_table(rows: Iterable[Sequence[object]]) -> None:
+    """Print rows in aligned columns."""
     cells = [["-" if cell is None else one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     click.echo(

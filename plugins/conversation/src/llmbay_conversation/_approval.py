@@ -17,6 +17,8 @@ Approve = Callable[[ToolCall], bool | str | Awaitable[bool | str]]
 
 
 class WaitingCall(msgspec.Struct, frozen=True):
+    """A tool call that waits for a yes."""
+
     id: str
     """Names this call for good. A model may use `call.id` again, for another call."""
     call: ToolCall

@@ -69,9 +69,24 @@ class _BaseConversation[K: (Kernel, AsyncKernel)]:
         fit: bool = True,
         **options: Any,
     ) -> None:
-        """Open or resume `name`; without one, the conversation lives in memory.
+        """Open a conversation, or resume it.
 
-        `options` are further arguments of `complete`, such as `max_tokens`, for every step.
+        Args:
+            kernel: The kernel that makes its calls.
+            name: Names the journal. Without one, the conversation lives in memory.
+            tools: Typed functions, sync or async, or `Tool` objects that have one.
+            values: Values for the tools' hidden parameters.
+            system: Text, or a function (sync or async) of the selected `route/model-id`. Left out,
+                the last one stays, and `""` removes it.
+            model: As `select`. Left out, the last selection stays, or else the `model` setting
+                applies. Naming the same model again keeps its effort.
+            reasoning_effort: The effort for that model.
+            approve: Asked before each tool runs.
+            concurrent: Lets all calls of a step overlap.
+            max_steps: The most steps in one `run`, after which `StepLimitReached` is raised.
+            max_cost: A spending cap in US dollars, over the conversation's whole life.
+            fit: False sends the whole history, whatever its size and whatever `tokens.fit` says.
+            options: Further arguments of `complete`, such as `max_tokens`, for every step.
         """
         if not isinstance(kernel, self._takes):
             raise TypeError(
@@ -182,6 +197,7 @@ class _BaseConversation[K: (Kernel, AsyncKernel)]:
 
     @property
     def totals(self) -> Totals:
+        """The steps, usage and cost so far."""
         with self._journal.current() as history:
             return history.bill.totals()
 
@@ -290,23 +306,31 @@ class AsyncConversation(_BaseConversation[AsyncKernel]):
 
 
 class Conversation(_BaseConversation[Kernel]):
-    """`AsyncConversation` for code that blocks."""
+    """A durable history, and the loop that runs a model's tool calls, for code that blocks."""
 
     _takes, _opens_at_once = Kernel, True
 
     def run(self, prompt: Input | None = None, **options: Any) -> Reply:
+        """Take steps until the model stops. Without a prompt, carry on the latest turn.
+
+        `options` hold for this run: `tools`, `values`, and arguments of `complete`.
+        """
         return self._kernel.run(self._run(prompt, options))
 
     def stream(self, prompt: Input | None = None, *, restart: bool = False, **options: Any) -> Turn:
+        """`run` as events. Closing the stream interrupts the turn."""
         return Turn(self._kernel, self._stream(prompt, restart, options), restart)
 
     def approve(self, call: WaitingCall | str) -> None:
+        """Let a waiting call, or the one with that id, run when the turn is carried on."""
         self._decide(call, True)
 
     def decline(self, call: WaitingCall | str, reason: str = "") -> None:
+        """Refuse a waiting call. The model is told the reason."""
         self._decide(call, str(reason))
 
     def fork(self, name: str | None = None) -> Self:
+        """A copy that goes its own way, under a new name or in memory."""
         return self._fork(name)
 
 

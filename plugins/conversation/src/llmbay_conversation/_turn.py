@@ -47,6 +47,8 @@ class _BaseTurn:
 
 
 class AsyncTurn(_BaseTurn):
+    """`Turn` for async code: read it with `async for`, within `async with`."""
+
     def __init__(self, events: AsyncGenerator[Event], restart: bool) -> None:
         super().__init__(restart)
         self._events = events
@@ -85,6 +87,8 @@ class AsyncTurn(_BaseTurn):
 
 
 class Turn(_BaseTurn):
+    """The events of one turn. Leaving its `with` block interrupts the turn."""
+
     def __init__(self, kernel: Kernel, turn: AsyncTurn, restart: bool) -> None:
         super().__init__(restart)
         # Reading past any other event would ask for approval before the text that explains it is

@@ -29,6 +29,8 @@ _ENVIRONMENT = "environment"
 
 @dataclass(frozen=True)
 class KeyInfo:
+    """Where a key comes from and where it may go, without its value."""
+
     name: str
     source: str
     """`environment`, `keyring`, a file's path, or `sign-in` for routes that have `auth`."""

@@ -24,6 +24,7 @@ class AnthropicRoute(HttpRouteSettings):
 
 class AnthropicSettings(AnthropicRoute):
     routes: Annotated[dict[str, AnthropicRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+    """Further routes, by name. They inherit nothing from the section."""
 
 
 def path_to(endpoint: Endpoint, name: str) -> str:

@@ -62,6 +62,8 @@ class Cache:
 
 
 class Cleared(msgspec.Struct, frozen=True):
+    """What `clear_cache` removed and kept."""
+
     removed: int = 0
     recordings_kept: int = 0
 

@@ -16,10 +16,13 @@ class Fresh:
 
 class CacheSettings(Settings):
     chosen_mode: Mode | None = Field(default=None, alias="mode")
+    """Left out, the cache is on if the section says anything else."""
     path: Path | None = None
+    """The file. By default it is `cache/replies.sqlite3` in llmbay's home."""
     ttl: PositiveFloat = 7 * 24 * 3600
     """Seconds for which a reply is served."""
     max_megabytes: PositiveFloat = 256
+    """The oldest replies make room. One over half this size is not stored."""
 
     @field_validator("chosen_mode", mode="before")
     @classmethod

@@ -41,10 +41,12 @@ _MODELS = {"deepseek-flash": _PRO.model_copy(update={"images": True}), "deepseek
 
 class DeepSeekRoute(HttpRouteSettings):
     dialect: ChatDialect | None = None
+    """How the server differs from DeepSeek's own."""
 
 
 class DeepSeekSettings(DeepSeekRoute):
     routes: Annotated[dict[str, DeepSeekRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+    """Further routes, by name. They inherit nothing from the section."""
 
 
 class DeepSeek:

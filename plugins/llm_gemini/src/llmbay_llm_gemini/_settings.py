@@ -11,11 +11,14 @@ from llmbay_llm_http import HeaderNames, HttpRouteSettings, vertex_path
 
 class GeminiRoute(HttpRouteSettings):
     preset: Literal["vertex"] | None = None
+    """The cloud that serves Gemini."""
     auth_header: HeaderNames = "x-goog-api-key"
+    """The header that carries the key."""
 
 
 class GeminiSettings(GeminiRoute):
     routes: Annotated[dict[str, GeminiRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+    """Further routes, by name. They inherit nothing from the section."""
 
 
 def is_on_vertex(route: Route) -> bool:

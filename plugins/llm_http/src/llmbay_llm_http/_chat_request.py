@@ -55,10 +55,13 @@ class ChatDialect(Settings):
     """The ways in which servers that speak Chat Completions differ."""
 
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """The name of `max_tokens`. OpenAI's own models get `max_completion_tokens` by default."""
     seed_field: Literal["seed", "random_seed"] = "seed"
+    """The name of `seed`."""
     effort_field: Literal["reasoning_effort", "reasoning", "thinking", "enable_thinking"] = (
         "reasoning_effort"
     )
+    """The field that carries `reasoning_effort`."""
     stream_options: bool = True
     """Usage has to be asked for."""
     reasoning_field: Literal["reasoning_content", "reasoning"] | None = None
@@ -70,12 +73,15 @@ class ChatDialect(Settings):
     signature_filler: str | None = None
     """Gemini's thought signature for calls that another model made."""
     short_call_ids: bool = False
+    """The ids of tool calls are nine letters or digits."""
     document_part: Annotated[Literal["file", "document_url"], ANSWER_NEUTRAL] = "file"
+    """The kind of part that holds a PDF."""
     extensions: Annotated[tuple[Extension, ...], ANSWER_NEUTRAL] = get_args(Extension)
     """What the server takes of a caller's dicts, beyond what every server does."""
 
 
 def stream_chat(call: Call, dialect: ChatDialect) -> AsyncIterator[Event]:
+    """Answer `call` over Chat Completions, in a server's dialect."""
     return ask(call, lambda streams: _post(call, dialect, streams))
 
 

@@ -22,6 +22,7 @@ class Timeouts(Settings):
     """Seconds. Time that the caller spends between deltas does not count."""
 
     connect: float = Field(default=10, gt=0)
+    """To open a connection."""
     idle: float = Field(default=300, gt=0)
     """Without a single byte. Keep-alives reset it."""
     no_progress: float = Field(default=900, gt=0)
@@ -55,12 +56,16 @@ class Tls(Settings):
 
 
 class HttpRouteSettings(RouteSettings):
+    """The fields of every route that is reached over HTTP."""
+
     auth_header: HeaderNames = "Authorization"
     """`Authorization` carries `Bearer KEY`; any other header carries the bare key."""
     timeouts: Annotated[Timeouts, ANSWER_NEUTRAL] = Field(default_factory=Timeouts.model_construct)
+    """How long each attempt may wait."""
     overflow_phrases: Annotated[tuple[str, ...], ANSWER_NEUTRAL] = ()
     """More wordings by which this server says that a prompt is too long."""
     tls: Annotated[Tls, ANSWER_NEUTRAL] = Field(default_factory=Tls.model_construct)
+    """Private authorities, and a client certificate."""
     proxy: Annotated[SecretStr | None, ANSWER_NEUTRAL] = None
     """The URL of an HTTP proxy, or `direct` for none. Unset, the environment decides."""
     region: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9-]{1,39}$")

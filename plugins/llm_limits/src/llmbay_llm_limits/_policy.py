@@ -26,14 +26,18 @@ class Allowance(Settings):
     """The limits that routes and tenants have in common."""
 
     concurrency: Annotated[PositiveInt | None, NOT_A_SWITCH] = None
+    """The most in flight at once."""
     requests_per_minute: Annotated[PositiveFloat | None, NOT_A_SWITCH] = None
+    """The most that may start in a minute."""
     tokens_per_minute: Annotated[PositiveFloat | None, NOT_A_SWITCH] = None
+    """Input and output tokens together."""
 
 
 class LimitPolicy(Allowance):
     """What is left out is not limited."""
 
     redis_url: SecretStr | None = None
+    """Processes that name the same Redis share the two rates."""
 
     @field_validator("redis_url")
     @classmethod

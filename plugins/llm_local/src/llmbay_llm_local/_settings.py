@@ -24,3 +24,4 @@ class LocalRoute(RouteSettings):
 
 class LocalSettings(LocalRoute):
     routes: dict[str, LocalRoute] = Field(default_factory=dict)
+    """Further routes, by name. Each keeps a model of its own in memory."""

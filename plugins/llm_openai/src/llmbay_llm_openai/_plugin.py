@@ -46,8 +46,11 @@ _ANY_ON_RESPONSES = ModelFacts.model_construct(
 
 class OpenAIRoute(HttpRouteSettings):
     api: Literal["chat", "responses"] | None = None
+    """The protocol. The route `openai` speaks Responses, and a further one Chat Completions."""
     preset: str | None = Field(default=None, json_schema_extra={"enum": [*PRESETS]})
+    """Fills in the URL, the key's name and the dialect of a known server."""
     dialect: ChatDialect | None = None
+    """How a Chat server differs from the usual."""
 
     @field_validator("preset")
     @classmethod
@@ -71,6 +74,7 @@ class OpenAIRoute(HttpRouteSettings):
 
 class OpenAISettings(OpenAIRoute):
     routes: Annotated[dict[str, OpenAIRoute], ANSWER_NEUTRAL] = Field(default_factory=dict)
+    """Further routes, by name. They inherit nothing from the section."""
 
 
 class OpenAI:

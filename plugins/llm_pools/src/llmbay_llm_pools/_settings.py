@@ -13,3 +13,4 @@ class HealthPolicy(Settings):
     cooldown: PositiveFloat = 1
     """The time until its first probe. It doubles with each probe that fails."""
     max_cooldown: PositiveFloat = 30
+    """The most that the cool-down doubles to."""

@@ -12,8 +12,11 @@ class RetryPolicy(Settings):
     """Times are in seconds. `unlimited` lifts `max_retries` or `deadline`."""
 
     max_retries: int | None = Field(default=5, ge=0)
+    """How often a call is tried again."""
     initial_delay: float = Field(default=0.5, ge=0)
+    """The first wait. It doubles with each retry, less up to a quarter at random."""
     max_delay: float = Field(default=30, ge=0)
+    """The most that the wait doubles to."""
     deadline: float | None = Field(default=300, ge=0)
     """No retry starts later than this after the first failure."""
 

@@ -14,6 +14,8 @@ _WORST_OVERCOUNT = 6
 
 
 class Candidate(msgspec.Struct, frozen=True):
+    """One of a task's models, with what it lacks for a request."""
+
     model: str
     lacks: tuple[str, ...]
     usable: bool

@@ -19,8 +19,12 @@ def _a_model(model: str) -> str:
 
 
 class Task(Settings):
+    """A list of models that `model="task/NAME"` chooses from."""
+
     models: tuple[Annotated[str, AfterValidator(_a_model)], ...]
+    """`route/model-id`, best first."""
     needs: tuple[Literal["tools", "images", "documents", "schema", "effort"], ...] = ()
+    """What every call needs of a model. `effort` means that it can reason."""
     window: PositiveInt | None = None
     """The smallest context window that will do."""
 
@@ -39,3 +43,4 @@ class Task(Settings):
 
 class RouterSettings(Settings):
     tasks: dict[str, Task] = Field(default_factory=dict)
+    """The tasks, by name."""

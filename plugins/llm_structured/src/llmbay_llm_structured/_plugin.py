@@ -27,6 +27,7 @@ from llmbay import (
 
 class StructuredSettings(Settings):
     max_repairs: int = Field(default=2, ge=0)
+    """How often an answer that fails its check goes back to the model. 0 turns that off."""
 
 
 class Structured:

@@ -15,7 +15,9 @@ class Cap(Settings):
     """It also holds for a conversation that runs as a tool of the call's own."""
 
     per_day: NonNegativeFloat | None = None
+    """For each day of UTC."""
     per_month: NonNegativeFloat | None = None
+    """For each month of UTC."""
 
     @field_validator("per_day", "per_month", mode="before")
     @classmethod
@@ -29,6 +31,8 @@ class UsageSettings(Settings):
     enabled: bool | None = None
     """Left out, the ledger is on if the section names a database or a cap."""
     database_url: SecretStr | None = None
+    """`sqlite:///PATH` or `postgresql://USER@HOST/DATABASE`. By default it is
+    `usage/usage.sqlite` in llmbay's home."""
     caps: dict[str, Cap] | None = None
     """Even an empty one switches caps on, for those that calls bring."""
     default_cap: Cap | None = None

@@ -20,7 +20,9 @@ class Total(msgspec.Struct, frozen=True):
     """One group's sums. Tokens and cost are the servers' counts, with estimates kept apart."""
 
     group: dict[str, str | None]
+    """The value of each key that was grouped by."""
     attempts: int
+    """Retries, repairs, failovers and summaries too. A hit in the cache is none."""
     input_tokens: int
     output_tokens: int
     cached_tokens: int
@@ -33,6 +35,7 @@ class Total(msgspec.Struct, frozen=True):
     unpriced_attempts: int
     """Those whose cost is unknown, and so is in neither sum of dollars."""
     seconds: float
+    """The attempts' latency, added up."""
 
 
 def add_up(

@@ -19,14 +19,22 @@ _Text = Annotated[str, BeforeValidator(_as_written)]
 
 
 class ServerSettings(Settings):
+    """One MCP server: a program to start, or a URL to reach."""
+
     type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
     """Needed only for `sse`, the older transport over HTTP."""
     command: str | None = Field(default=None, min_length=1)
+    """A program to start, without a shell."""
     args: tuple[_Text, ...] = Field(default=(), repr=False)
+    """Its arguments."""
     env: dict[str, _Text] = Field(default_factory=dict, repr=False)
+    """Variables for it, beside the few that it inherits."""
     cwd: str | None = None
+    """Its working folder, by default your program's. A relative one starts at llmbay's home."""
     url: str | None = Field(default=None, repr=False)
+    """A server to reach over streamable HTTP, in place of a command."""
     headers: dict[str, _Text] = Field(default_factory=dict, repr=False)
+    """HTTP headers for that server."""
     timeout: PositiveFloat = 120
     """Seconds for one call."""
     start_timeout: PositiveFloat = 60
@@ -78,3 +86,4 @@ class ServerSettings(Settings):
 
 class MCPSettings(Settings):
     servers: dict[str, ServerSettings] = Field(default_factory=dict)
+    """The servers, by name."""

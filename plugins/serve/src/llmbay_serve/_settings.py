@@ -14,12 +14,16 @@ _LONGEST_NAME = 200
 
 
 class ClientSettings(Settings):
+    """One client of the gateway. It is the tenant of that name."""
+
     api_key_env: str
     """The name of the key that this client shows."""
     models: tuple[str, ...]
     """The models, tasks and aliases that it may ask for. `*` stands for any text."""
     limits: TenantLimits | None = None
+    """Its rate limits."""
     cap: Cap | None = None
+    """Its spending cap."""
     stored_state: bool = False
     """It may refer to what a vendor stores, which everyone on one provider key shares."""
 
@@ -40,9 +44,11 @@ class ServeSettings(Settings):
     aliases: dict[str, str] = Field(default_factory=dict)
     """Names that clients may use, each for a `route/model-id` or a task."""
     clients: dict[str, ClientSettings] = Field(default_factory=dict)
+    """Clients with keys of their own, by name."""
     admin_hosts: tuple[Annotated[str, Field(pattern=r"^[\w.-]+$")], ...] = ()
     """Host names, without a port, to which the Models page answers beside `localhost`."""
     max_body_mb: PositiveInt = 32
+    """The largest request, in megabytes."""
     body_timeout: PositiveFloat = 60
     """Seconds in which a request's body has to arrive."""
     keep_alive: PositiveFloat = 15

@@ -15,8 +15,12 @@ lazy from llmbay_serve import ADMIN_KEY_NAME, KEY_NAME, create_app
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=4000, show_default=True, type=click.IntRange(1, 65535))
-@click.option("--workers", default=1, show_default=True, type=click.IntRange(min=1))
+@click.option(
+    "--port", default=4000, show_default=True, type=click.IntRange(1, 65535), help="The port."
+)
+@click.option(
+    "--workers", default=1, show_default=True, type=click.IntRange(min=1), help="Processes to run."
+)
 @click.option("--admin", is_flag=True, help="Turn the Models page on, and print a link to it.")
 def serve(host: str, port: int, workers: int, admin: bool) -> None:
     """Run a gateway for OpenAI and Anthropic clients.

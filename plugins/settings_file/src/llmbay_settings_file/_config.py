@@ -94,9 +94,11 @@ class Config:
         return self._routes(self._parse(read_text(self.path)).data)
 
     def schema(self) -> dict[str, Any]:
+        """A JSON Schema of the installed sections, for editors."""
         return json_schema(self._sections)
 
     def set(self, field: Field, value: Any) -> Sequence[str]:
+        """Set one field, such as `retry.max_retries`, and return any notes on the change."""
         return self.update({field: value})
 
     def update(

@@ -36,6 +36,7 @@ class ScriptedModel(Script[Request, LLMError]):
         self.embeddings = ModelEmbeddings()
 
     def fails(self, code: ErrorCode, message: str = "A scripted failure.", **details: Any) -> Self:
+        """Queue an `LLMError`. `details` are its keywords, such as `retry_after`."""
         return self.plays(LLMError(message, code, **details))
 
     @hookimpl

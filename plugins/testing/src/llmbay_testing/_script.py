@@ -11,6 +11,8 @@ from llmbay import FinishReason, Usage
 
 
 class ScriptedCall(NamedTuple):
+    """A tool call in an `Answer`."""
+
     name: str
     arguments: Mapping[str, Any] | str | list[str] = "{}"
     """A mapping, JSON text (valid or not), or the fragments in which that text is to arrive."""
@@ -25,11 +27,18 @@ class ScriptedCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
+    """One scripted answer. `answers(...)` takes the same fields as keywords."""
+
     texts: Sequence[str] = ()
+    """One delta for each."""
     reasoning: Sequence[str] = ()
+    """One delta for each, sent before the text."""
     calls: Sequence[ScriptedCall | tuple[Any, ...]] = ()
+    """Tool calls, as `(name, arguments)` pairs."""
     finish: FinishReason = "stop"
+    """How it ends."""
     usage: Usage | None = Usage(11, 7)  # noqa: RUF009  # immutable
+    """None plays a server that gives no counts."""
     hold_after: int | None = None
     """Wait for `release()` after this many deltas: reasoning, text, then argument fragments."""
     cut_after: int | None = None
@@ -83,6 +92,7 @@ class Script[R, T]:
         return self.plays(Answer(texts, thoughts, **how))
 
     def plays(self, turn: Answer | T) -> Self:
+        """Queue one turn."""
         return self.responds(lambda request: turn)
 
     def responds(self, decide: Callable[[R], Answer | T]) -> Self:
@@ -95,6 +105,7 @@ class Script[R, T]:
         self._released.set()
 
     def wait_for_requests(self, count: int, timeout: float = 10) -> None:
+        """Wait until this many requests have come."""
         self._wait(lambda: len(self.requests) >= count, f"{count} requests", timeout)
 
     def wait_for_abandoned(self, count: int = 1, timeout: float = 10) -> None:

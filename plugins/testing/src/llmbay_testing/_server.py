@@ -19,6 +19,8 @@ from ._wire import BODIES, STREAMS
 
 @dataclass(frozen=True)
 class Received:
+    """A request that a `ScriptedServer` got."""
+
     path: str
     headers: Mapping[str, str]
     """Names are in lower case."""
@@ -28,10 +30,12 @@ class Received:
 
     @property
     def body(self) -> Any:
+        """Its content, parsed as JSON."""
         return json.loads(self.content or "null")
 
     @property
     def key(self) -> str | None:
+        """The key that it showed, in whichever header."""
         names = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
         sent = next((self.headers[name] for name in names if name in self.headers), None)
         return sent and sent.removeprefix("Bearer ")

@@ -20,9 +20,13 @@ class Price(Settings):
     """US dollars for a million tokens. Cached tokens without a price cost the same as input."""
 
     input: NonNegativeFloat
+    """For input that is not cached."""
     output: NonNegativeFloat
+    """For output, reasoning included."""
     cached_input: NonNegativeFloat | None = None
+    """For input that is read from the vendor's cache."""
     cache_write: NonNegativeFloat | None = None
+    """For input that is written to it."""
     cache_write_1h: NonNegativeFloat | None = None
     """For what is cached for an hour. By default it is twice `input`, as Anthropic bills it."""
 

@@ -30,8 +30,11 @@ _MOST_REMEMBERED_TEXTS = 200_000
 
 
 class Count(msgspec.Struct, frozen=True):
+    """A number of tokens, and how far it can be trusted."""
+
     tokens: int
     exact: bool
+    """Only plain text, counted with the model's own vocabulary and framing, is exact."""
     tokenizer: str
     """The vocabulary that was used, or `estimate`."""
     reason: str | None = None

@@ -19,6 +19,8 @@ _LONGEST_SUMMARY = 2000  # tokens
 
 
 class Cut(msgspec.Struct, frozen=True):
+    """One thing that fitting did to a history."""
+
     action: Literal["shortened", "dropped", "summarized"]
     positions: range
     """The positions of the messages in the history that was given."""
@@ -27,6 +29,8 @@ class Cut(msgspec.Struct, frozen=True):
 
 
 class Fitted(msgspec.Struct, frozen=True):
+    """A history that fits, and what was cut from it."""
+
     messages: list[Message]
     tokens: int
     """The input tokens of `messages` and the tools."""
