@@ -6,10 +6,9 @@ from ._blocking.threads import start_thread
 from ._chat.blocks import Block, Citation, Document, Image, Opaque, Reasoning, Text, ToolResult
 from ._chat.convert import Input, to_messages, to_openai
 from ._chat.events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
-from ._chat.forms.answer import AnswerWriter
 from ._chat.forms.export import essential_fields, openai_part
 from ._chat.forms.fields import extra_fields
-from ._chat.forwarded import Forwarded, Original, Tape
+from ._chat.forwarded import Forwarded, Tape
 from ._chat.history import paired
 from ._chat.messages import Message, dump_messages, load_messages
 from ._chat.needs import lacking
@@ -46,7 +45,6 @@ from ._tools.tool import Tool, ToolError, VendorTool
 
 __all__ = [
     "ANSWER_NEUTRAL",
-    "AnswerWriter",
     "Assembler",
     "AsyncKernel",
     "AsyncStream",
@@ -86,7 +84,6 @@ __all__ = [
     "Opaque",
     "Operation",
     "Options",
-    "Original",
     "Output",
     "Params",
     "PluginError",

@@ -5,7 +5,6 @@ which each came, and a backend of the same protocol sends that form for whatever
 answer's own form is kept likewise, for whoever can see that it has come through unchanged.
 """
 
-from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,13 +18,7 @@ from .reply import Reply
 from .request import Request
 from .tidying import Verbatim
 
-
-class Original(msgspec.Struct, frozen=True):
-    """Entries of a client's history, and the messages that were read from them."""
-
-    messages: tuple[Message, ...]
-    entries: tuple[msgspec.Raw, ...] | None
-    """None if they cannot go to a vendor as they are."""
+_Messages = tuple[Message, ...]
 
 
 class Tape:
@@ -54,10 +47,11 @@ class Forwarded(msgspec.Struct, kw_only=True):
     """The parameters as they were read."""
     spelling: dict[str, str]
     """For each field that is one parameter and no more, the name of that parameter."""
-    system: tuple[Message, ...]
+    system: _Messages
     """What was read from a field for the system prompt."""
-    history: tuple[Message, ...]
-    originals: Sequence[Original]
+    history: _Messages
+    entries: Callable[[_Messages, Callable[[_Messages], list[Any]]], list[Any]]
+    """Gives a history in the client's own entries. The function writes each changed run."""
     has_tools: bool
     tapes: list[Tape] = []
     replies: list[Reply] = []
@@ -75,28 +69,6 @@ class Forwarded(msgspec.Struct, kw_only=True):
                 return tape
         self.tapes.append(Tape(request))
         return self.tapes[-1]
-
-    def entries(
-        self, messages: tuple[Message, ...], write: Callable[[tuple[Message, ...]], list[Any]]
-    ) -> list[Any]:
-        """A history in the client's own entries. `write` gets each run of changed messages."""
-        by_first: dict[Message, deque[Original]] = defaultdict(deque)
-        for original in self.originals:
-            by_first[original.messages[0]].append(original)
-        entries: list[Any] = []
-        position = changed_from = 0
-        while position < len(messages):
-            alike = by_first.get(messages[position])
-            known = alike.popleft() if alike else Original((), None)
-            end = position + len(known.messages)
-            if known.entries is None or messages[position:end] != known.messages:
-                position += 1
-                continue
-            if changed_from < position:
-                entries += write(messages[changed_from:position])
-            entries += known.entries
-            position = changed_from = end
-        return entries + write(messages[changed_from:]) if changed_from < position else entries
 
 
 def as_the_client_wrote(request: Request) -> Request:

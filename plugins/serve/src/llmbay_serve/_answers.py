@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from llmbay import (
-    AnswerWriter,
     Delta,
     Opaque,
     Reasoning,
@@ -23,6 +22,7 @@ from llmbay import (
     ToolCallDelta,
     Usage,
 )
+from llmbay_answer_writers import AnswerWriter, writer_for
 
 from ._json import parse
 from ._protocols import inner
@@ -246,7 +246,7 @@ def _writer(asked: Asked, model: str) -> AnswerWriter:
     if asked.wants_several:
         message = "Several answers (`n`) can only be passed on as the server wrote them. Use n=1."
         raise Refusal(400, message)
-    writer = AnswerWriter.of(asked.forwarded.protocol, model, os.urandom(12).hex())
+    writer = writer_for(asked.forwarded.protocol, model, os.urandom(12).hex())
     writer.default_signature = MARK
     return writer
 

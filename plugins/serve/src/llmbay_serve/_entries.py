@@ -15,7 +15,6 @@ from llmbay import (
     LLMError,
     Message,
     Opaque,
-    Original,
     ProviderState,
     Text,
     Tool,
@@ -26,6 +25,7 @@ from llmbay import (
 
 from ._access import refuse_misleading_names
 from ._json import parse, rewritten
+from ._originals import Original
 from ._reach import Reach, reach_of, reach_of_entry
 from ._refusal import Refusal
 from ._signatures import is_signed_by_us

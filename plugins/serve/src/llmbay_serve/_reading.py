@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Forwarded, LLMError, Message, Options, Original, Tool
+from llmbay import Forwarded, LLMError, Message, Options, Tool
 
 from ._access import refuse_misleading_names, refuse_own_endpoint
 from ._crossing import cross
 from ._entries import Memory, read_entry, read_tools
 from ._json import ENTRIES, FIELDS, parse
+from ._originals import Original, own_entries
 from ._protocols import Protocol
 from ._reach import Reach, reach_of
 from ._refusal import Refusal
@@ -89,7 +90,7 @@ class Reader:
             spelling=spelling,
             system=system,
             history=history,
-            originals=originals,
+            entries=partial(own_entries, originals),
             has_tools=bool(tools),
         )
         options: Any = dict(params)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from llmbay import AnswerWriter
+from llmbay_answer_writers import AnswerWriter, writer_for
 
 from ._gemini import gemini_body, gemini_events
 from ._script import Answer
@@ -40,7 +40,7 @@ def _write(writer: AnswerWriter, answer: Answer, number: int) -> Iterator[bool]:
 
 
 def _writer(protocol: str, model: str, number: int) -> AnswerWriter:
-    writer = AnswerWriter.of(protocol, model, str(number))
+    writer = writer_for(protocol, model, str(number))
     writer.default_signature = f"{'encrypted' if protocol == 'responses' else 'signed'}-{number}"
     return writer
 

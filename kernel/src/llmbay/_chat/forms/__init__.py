@@ -1,1 +1,1 @@
-"""The vendors' forms. Each protocol has a module that reads its messages, and one for answers."""
+"""Read messages in each vendor's form, and write them as Chat Completions has them."""

@@ -1,17 +1,12 @@
-"""Write an answer as a server of one protocol does: as a stream's events, and as one body.
-
-Each protocol's writer stands beside the module that reads its messages.
-"""
+"""What the writer of each protocol does: it gives a stream's events, and the same as one body."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any, ClassVar
 
 import msgspec
 
-from ..._core.results import Usage
-from ..reply import FinishReason
+from llmbay import FinishReason, Usage
 
 Json = dict[str, Any]
 
@@ -28,13 +23,6 @@ class AnswerWriter(ABC):
         self.events: list[Json] = []
         self.default_signature = ""
         """For reasoning that ends without `sign`."""
-
-    @staticmethod
-    def of(protocol: str, model: str, serial: str) -> AnswerWriter:
-        """The writer for `chat`, `responses` or `anthropic`."""
-
-        writer: type[AnswerWriter] = import_module(f"{__package__}.{protocol}_answer").Writer
-        return writer(model, serial)
 
     @abstractmethod
     def start(self, usage: Usage | None = None) -> None:

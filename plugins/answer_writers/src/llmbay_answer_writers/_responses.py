@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..._core.results import Usage
-from ..reply import FinishReason
-from .answer import AnswerWriter, Json, openai_counts
+from llmbay import FinishReason, Usage
+
+from ._writer import AnswerWriter, Json, openai_counts
 
 _CUT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -32,7 +32,7 @@ _PARTS = {
 _ARGUMENTS = "function_call_arguments"
 
 
-class Writer(AnswerWriter):
+class ResponsesWriter(AnswerWriter):
     def __init__(self, model: str, serial: str) -> None:
         super().__init__(model, serial)
         self._response: Json = {"id": f"resp_{serial}", "object": "response", "model": model}

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ..._core.results import Usage
-from ..reply import FinishReason
-from .answer import AnswerWriter, Json, openai_counts
+from llmbay import FinishReason, Usage
+
+from ._writer import AnswerWriter, Json, openai_counts
 
 
-class Writer(AnswerWriter):
+class ChatWriter(AnswerWriter):
     closing_line = b"data: [DONE]\n\n"
 
     def __init__(self, model: str, serial: str) -> None:

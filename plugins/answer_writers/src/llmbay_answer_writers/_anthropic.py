@@ -5,14 +5,14 @@ from typing import Any
 
 import msgspec
 
-from ..._core.results import Usage
-from ..reply import FinishReason
-from .answer import AnswerWriter, Json
+from llmbay import FinishReason, Usage
+
+from ._writer import AnswerWriter, Json
 
 _REASONS = {"length": "max_tokens", "refusal": "refusal", "content_filter": "refusal"}
 
 
-class Writer(AnswerWriter):
+class MessagesWriter(AnswerWriter):
     def __init__(self, model: str, serial: str) -> None:
         super().__init__(model, serial)
         self._message: Json = {"id": f"msg_{serial}", "type": "message", "role": "assistant"}

@@ -1,0 +1,19 @@
+"""Write an answer as a server of Chat Completions, Responses or Messages does."""
+
+from ._anthropic import MessagesWriter
+from ._chat import ChatWriter
+from ._responses import ResponsesWriter
+from ._writer import AnswerWriter
+
+__all__ = ["AnswerWriter", "writer_for"]
+
+_WRITERS: dict[str, type[AnswerWriter]] = {
+    "chat": ChatWriter,
+    "responses": ResponsesWriter,
+    "anthropic": MessagesWriter,
+}
+
+
+def writer_for(protocol: str, model: str, serial: str) -> AnswerWriter:
+    """The writer for `chat`, `responses` or `anthropic`. `serial` goes into the answer's ids."""
+    return _WRITERS[protocol](model, serial)
