@@ -6,6 +6,7 @@ never produces a runnable call. Whether to try again is for middleware to decide
 
 import io
 import os
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from .events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, 
 from .messages import Message
 from .reply import FinishReason, Reply
 from .request import Request
+from .think_tags import ThinkTags
 
 MAX_ARGUMENTS = 32 * 2**20  # characters in one call
 MAX_REPLY = 64 * 2**20  # characters in one reply
@@ -44,11 +46,11 @@ class _Draft:
 
 
 class ReplyAssembler(Assembler):
-    __slots__ = ("_counted", "_drafts", "_open", "_own_names", "_room", "finish")
+    __slots__ = ("_counted", "_drafts", "_open", "_own_names", "_room", "_tags", "finish")
     request: Request
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, tags: ThinkTags | None = None) -> None:
+        self.request, self._tags = request, tags
         self._drafts: list[_Draft] = []
         self._open: dict[str | int, _Draft] = {}
         self._own_names: dict[str, str] | None = None
@@ -56,7 +58,9 @@ class ReplyAssembler(Assembler):
         self._counted: list[Usage] = []
         self.finish: Finish | None = None
 
-    def add(self, event: Event) -> Event | None:
+    def add(self, event: Event) -> Event | list[Event] | None:
+        if self._tags:
+            return self._add_apart(self._tags, event)
         if self.finish:
             raise LLMError("The backend went on after its Finish event.", code="bad_response")
         if type(event) is TextDelta or type(event) is ReasoningDelta:
@@ -88,6 +92,14 @@ class ReplyAssembler(Assembler):
             self._counted.append(event.usage)
             return None
         return event
+
+    def _add_apart(self, tags: ThinkTags, event: Event) -> list[Any]:
+        self._tags = None
+        shown = [
+            passed_on for each in tags.split(event) if (passed_on := self.add(each)) is not None
+        ]
+        self._tags = None if tags.place == "answer" else tags
+        return shown
 
     def _own_name(self, name: str) -> str:
         """The name that the caller gave to the tool which the model knows as `name`."""

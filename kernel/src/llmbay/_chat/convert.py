@@ -28,15 +28,15 @@ Input = _Item | Iterable[_Item]
 """A string, a `Message`, a vendor's dict or an SDK's object, or a list of any of these."""
 _Reader = Callable[[Any], tuple[Message, ...]]
 _MEDIA = {"image_url", "file", "image", "document", "input_image", "input_file", "input_audio"}
+_SPEAKERS = ("system", "user", "assistant")
 _PIECE = object()  # A message that may be only a piece of an answer has this key in its memo.
 
 
 def to_messages(given: Input, host: Host | None = None) -> list[Message]:
     """Convert a string, messages, or any protocol's dicts. Messages pass through as they are."""
-    is_one = isinstance(given, (str, Message, Mapping)) or hasattr(given, "model_dump")
-    items: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
+    items: list[Any] = given if type(given) is list else _listed(given)
     if {Message}.issuperset(map(type, items)):
-        return items
+        return list(items)
     # A lone question, with or without a system prompt, comes only once.
     remembered = host.per_kernel(_memory) if host and len(items) > 2 else _read
     messages: list[Message] = []
@@ -63,6 +63,11 @@ def to_messages(given: Input, host: Host | None = None) -> list[Message]:
 def to_openai(given: Input) -> list[dict[str, Any]]:
     """Messages as Chat Completions dicts. Reasoning and provider state have no place in those."""
     return export(to_messages(given))
+
+
+def _listed(given: Input) -> list[Any]:
+    is_one = isinstance(given, (str, Message, Mapping)) or hasattr(given, "model_dump")
+    return list(given) if not is_one and isinstance(given, Iterable) else [given]
 
 
 def _from_object(item: object) -> Message:
@@ -92,6 +97,9 @@ def _memory() -> _Reader:
 
 
 def _read(item: Fields) -> tuple[Message, ...]:
+    content = item.get("content")
+    if len(item) == 2 and type(content) is str and content and item.get("role") in _SPEAKERS:
+        return (Message(item["role"], (Text(content),)),)  # Every protocol spells this alike.
     if "blocks" in item:
         return (msgspec.convert(item, Message),)
     if "choices" in item or item.get("object") == "response":
@@ -103,8 +111,8 @@ def _read(item: Fields) -> tuple[Message, ...]:
         item = {"role": item["role"], "content": item["content"]}
     elif responses.is_item(item):
         return (_read_item(item),)
-    if item["role"] == "user" and isinstance(item.get("content"), (list, tuple)):
-        blocks = read_content(item["content"], _read_part)
+    if item["role"] == "user" and isinstance(content, (list, tuple)):
+        blocks = read_content(content, _read_part)
         if ToolResult in map(type, blocks):
             refuse_unknown_keys(item, {"role", "content"})
             return tuple(anthropic.split_user_turn(blocks))

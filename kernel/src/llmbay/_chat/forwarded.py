@@ -84,11 +84,11 @@ def as_the_client_wrote(request: Request) -> Request:
 class Noting(Assembler):
     """Assembles as another does, and notes the result."""
 
-    __slots__ = ("_forwarded", "_inner", "add", "read", "spent")
+    __slots__ = ("_forwarded", "_inner", "add", "spent")
 
     def __init__(self, inner: Assembler, forwarded: Forwarded) -> None:
         self._inner, self._forwarded, self.request = inner, forwarded, inner.request
-        self.read, self.add, self.spent = inner.read, inner.add, inner.spent  # type: ignore[method-assign]
+        self.add, self.spent = inner.add, inner.spent  # type: ignore[method-assign]
 
     def result(self) -> Result:
         reply = self._inner.result()

@@ -71,8 +71,8 @@ class Chain:
             await self.aclose()
 
     def run(self, request: BaseRequest) -> AsyncIterator[Event]:
-        steps = self._steps(self._host.generation, "call", partial(Relay, self._pin))
-        events = self.open(steps, (self._tab,), request)
+        steps = self._host.generation._steps(self._operation.name, "call")
+        events = self.open([*steps, partial(Relay, self._pin)], (self._tab,), request)
         if request.deadline is not None:
             self._opened.insert(0, events := _until(request.deadline, events))
         return events
@@ -106,19 +106,11 @@ class Chain:
     ) -> AsyncIterator[Event]:
         position = len(self._opened)
         events = steps[0](request, _Link(self, steps[1:], (*tabs, [])))
-        self._opened.insert(position, events)
+        if self._opened[position : position + 1] != [events]:  # or the step only stood aside
+            self._opened.insert(position, events)
         if position > _MOST_OPEN_GENERATORS:
             self._opened = list(filter(_is_open, self._opened))
         return events
-
-    def _steps(self, generation: Generation, stage: str, innermost: _Step) -> list[_Step]:
-        name = self._operation.name
-        steps = [
-            item.run
-            for item in generation.middleware
-            if item.stage == stage and (name in item.operations or "*" in item.operations)
-        ]
-        return [*steps, innermost]
 
     async def _pin(self, relay: Relay, request: BaseRequest, link: _Link) -> AsyncGenerator[Event]:
         """Run one attempt on the live route, and again if that moves before anything is sent."""
@@ -126,7 +118,7 @@ class Chain:
         choices_left = _MOST_CHOICES
         while True:
             generation, choice = self._host.generation, None
-            steps = self._steps(generation, "attempt", partial(self._attempt, generation))
+            steps = generation._steps(self._operation.name, "attempt")
             try:
                 route = generation.route(request.model)
                 if request.own and request.own.base_url:
@@ -136,7 +128,9 @@ class Chain:
                         route = route.at(choice.base_url, choice.api_key_env)
                         break
                 prepared = self._operation.prepare(request.replace(pinned=route))
-                events = self.open(steps, link.tabs, prepared)
+                events = self.open(
+                    [*steps, partial(self._attempt, generation)], link.tabs, prepared
+                )
                 async for event in events:
                     if type(event) is Done:
                         begun, told, choice = True, choice, None
@@ -197,9 +191,13 @@ class Chain:
             if not hasattr(events, "__aiter__"):
                 events = _once(events)
             self._opened.append(events)
-            bill, read = Bill(assembler, link.tabs), assembler.read(events)
-            async for event in read:
-                if (passed_on := add(event)) is not None:
+            bill = Bill(assembler, link.tabs)
+            async for event in events:
+                passed_on: Any = add(event)
+                if type(passed_on) is list:
+                    for each in passed_on:
+                        yield each
+                elif passed_on is not None:
                     yield passed_on
             result = assembler.result()
         except Exception as error:
@@ -209,8 +207,6 @@ class Chain:
         finally:
             if bill:
                 bill.settle(failure)
-                if read is not events and _is_open(read):
-                    await read.aclose()  # type: ignore[attr-defined]
         if failure:
             if isinstance(failure, LLMError):
                 failure.spent = link.spent

@@ -4,7 +4,7 @@ It is built to the side and published with one assignment, so nobody ever sees h
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -65,10 +65,7 @@ class Generation:
 
     def section(self, name: str) -> Any:
         """A plugin's own validated section, or None if it is not installed."""
-        for plugin, part in self._parts.items():
-            if plugin.section and plugin.section.name == name:
-                return part.settings
-        return None
+        return self._settings.get(name)
 
     def owner(self, route: str) -> Owner:
         plugin = self._backends[route]
@@ -113,6 +110,24 @@ class Generation:
     def _hooks(self, name: str, *built_in: Hook) -> list[Hook]:
         hooks = [plugin.hooks[name] for plugin in self._parts if name in plugin.hooks]
         return sorted([*built_in, *hooks], key=lambda hook: hook.rank)
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return {p.section.name: part.settings for p, part in self._parts.items() if p.section}
+
+    def _steps(self, operation: str, stage: str) -> list[Callable[..., Any]]:
+        """The `run` of each middleware that serves an operation at one stage, outermost first."""
+        if (operation, stage) not in self._known_steps:
+            self._known_steps[operation, stage] = [
+                item.run
+                for item in self.middleware
+                if item.stage == stage and {operation, "*"}.intersection(item.operations)
+            ]
+        return self._known_steps[operation, stage]
+
+    @cached_property
+    def _known_steps(self) -> dict[tuple[str, str], list[Callable[..., Any]]]:
+        return {}
 
     @cached_property
     def _first_routes(self) -> dict[str | None, str]:

@@ -8,7 +8,6 @@ so it is held back. Every source of keys and of settings passes through here.
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable
 from typing import Any
 
 import msgspec
@@ -75,7 +74,7 @@ class Keys:
 
     def has_moved(self, route: Route) -> bool:
         live = self._live.generation.routes.get(route.name)
-        if live and live.is_outdated:
+        if live and live.environment and live.is_outdated:
             live = self._built_again(live)
         if not live or route.is_callers:
             return not live
@@ -130,7 +129,7 @@ class Keys:
             slot = _Slot(source.plugin, route.name, route.base_url, name, account)
             if key is None or key.origins is not None:
                 self._pairs.pop(slot, None)
-            elif (last := self._pairs.get(slot)) is None or last.fingerprint() != key.fingerprint():
+            elif (last := self._pairs.get(slot)) is None or last._identity != key._identity:
                 if refusal := await self._refusal_of(route):
                     key = last and self._hold_back(slot, last, refusal)
                 else:
@@ -201,8 +200,8 @@ class Keys:
     def _bound_elsewhere(self, route: Route, key: Credential, keep_track: bool) -> str | None:
         if key.origins is None or route.origin in key.origins:
             if keep_track:
-                self._worked_at[_place(route)] = time.monotonic()
-                self.stranded.pop(_place(route), None)
+                self._worked_at[place := _place(route)] = time.monotonic()
+                self.stranded.pop(place, None)
             return None
         name = route.api_key_env
         last = (
@@ -248,7 +247,7 @@ async def _ask(source: Hook, route: Route, request: BaseRequest | None) -> Crede
     name = route.api_key_env
     try:
         found = source(name=name, origin=route.origin, route=route, request=request)
-        if isinstance(found, Awaitable):
+        if hasattr(found, "__await__"):
             found = await found
         return _as_credential(found, name)
     except LLMError:

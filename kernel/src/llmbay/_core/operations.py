@@ -1,6 +1,6 @@
 """An operation is a kind of call, such as chat. The chain is the same for all of them."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -72,11 +72,7 @@ class Assembler:
         self.request = request
         self._result: Result | None = None
 
-    def read(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        """The backend's events as `add` is to get them."""
-        return events
-
-    def add(self, event: Any) -> Event | None:
+    def add(self, event: Any) -> Event | list[Event] | None:
         """Take in what the backend gave, and return what the caller is to see of it now."""
         if isinstance(event, Result):
             self._result = event.replace(model=self.request.model)

@@ -89,7 +89,7 @@ class Params(Settings):
     def given(self) -> dict[str, Any]:
         """The parameters that have a value."""
         values = self.__dict__
-        return {name: values[name] for name in _NAMES if values[name] not in (None, {}, ())}
+        return {name: values[name] for name in _NAMES if values[name] not in _NO_VALUE}
 
     def shown(self) -> dict[str, Any]:
         """`given`, fit to be stored or printed: headers may hold secrets."""
@@ -105,5 +105,6 @@ class Params(Settings):
         return defaults.model_copy(update=mine) if mine else defaults
 
 
+_NO_VALUE: tuple[object, ...] = (None, {}, ())
 _NAMES = tuple(Params.model_fields)
 NO_PARAMS = Params.model_construct()

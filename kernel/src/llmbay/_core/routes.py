@@ -197,11 +197,11 @@ class Route:
         if not re.fullmatch(r"[\w.-]+", self.name):
             raise PluginError(f"{self.name!r} cannot name a route. Use letters, digits, _ . or -.")
 
-    @property
+    @cached_property
     def base_url(self) -> str | None:
         return self.settings.base_url
 
-    @property
+    @cached_property
     def api_key_env(self) -> str | None:
         """The name for which key sources are asked. With `auth: aws` it is `auth:aws`."""
         auth = self.settings.auth
@@ -232,7 +232,7 @@ class Route:
         """This route at each endpoint that its settings list, or else just itself."""
         return tuple(self.at(url, name) for url, name in self._positions)
 
-    @property
+    @cached_property
     def position(self) -> int | None:
         """Its place among its route's `endpoints`, or None if the settings do not have it."""
         if self.is_callers:

@@ -34,14 +34,17 @@ class ChatExtras:
 
     def note_details(self, payload: bytes) -> int:
         """Keep the chunk's other fields, and say by how many bytes at most that has grown."""
-        fields, before = parse(payload, _FIELDS), len(self.details)
-        found: dict[str, Any] = {}
+        details, before = self.details, len(self.details)
+        fields = _json_fields(payload)
+        parts: list[tuple[dict[str, Any], frozenset[str]]] = []
         for choice in fields.get("choices") or ():
-            found |= other_fields(choice.get("delta") or choice.get("message") or {}, _OF_A_MESSAGE)
-            found |= other_fields(choice, _OF_A_CHOICE)
-        found |= other_fields(fields, _OF_THE_ANSWER)
-        # Azure sends chunks whose id is blank, which must not replace the real one.
-        self.details |= {k: v for k, v in found.items() if v or not self.details.get(k)}
+            message = choice.get("delta") or choice.get("message") or {}
+            parts += (message, _OF_A_MESSAGE), (choice, _OF_A_CHOICE)
+        for part, known in (*parts, (fields, _OF_THE_ANSWER)):
+            for name, value in part.items():
+                # Azure sends chunks whose id is blank, which must not replace the real one.
+                if name not in known and value is not None and (value or not details.get(name)):
+                    details[name] = value
         return len(payload) if len(self.details) > before else 0
 
     def take_citations(self) -> tuple[Citation, ...]:
@@ -51,3 +54,10 @@ class ChatExtras:
         self._citations_taken = True
         listed = self.details.get("search_results") or self.details.get("citations")
         return tuple(self._citations) or citations_from(listed)
+
+
+def _json_fields(payload: bytes) -> dict[str, Any]:
+    try:
+        return _FIELDS.decode(payload)
+    except ValueError:  # It holds half of a surrogate pair, which could not be saved.
+        return other_fields(parse(payload, _FIELDS), ())

@@ -1,6 +1,7 @@
 """Write a Chat Completions request, in the dialect of the server that is to read it."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Raw
@@ -181,7 +182,7 @@ def _tool(tool: Tool, refs: bool) -> Raw:
 def _messages(request: Request, dialect: ChatDialect) -> list[Any]:
     system, turns = split_system(request.messages)
     entries: list[Any] = [{"role": "system", "content": system}] if system else []
-    variant = f"{PROTOCOL} {request.model} {[*vars(dialect).values()]}"
+    variant = _variant(request.model, *vars(dialect).values())
     attachments: list[Any] = []
     encodings = encoded(turns, variant, lambda m: _message(m, request.model, dialect))
     turn_begins = None
@@ -194,8 +195,15 @@ def _messages(request: Request, dialect: ChatDialect) -> list[Any]:
             entries.append({"role": "user", "content": attachments})
             attachments = []
         entries += own
-        attachments += attached
+        if attached:
+            attachments += attached
     return [*entries, {"role": "user", "content": attachments}] if attachments else entries
+
+
+@lru_cache
+def _variant(*depends_on: object) -> str:
+    """The same string each time, which every message of a history then finds by identity."""
+    return f"{PROTOCOL} {depends_on}"
 
 
 def _last_user_position(turns: Sequence[Message]) -> int:
@@ -221,7 +229,7 @@ def _message(
     if message.name:
         entry["name"] = message.name
     entry |= extra_fields(message, PROTOCOL)
-    reasoning = _given_reasoning(message, dialect)
+    reasoning = _given_reasoning(message, dialect) if message.role == "assistant" else None
     with_reasoning = ready_to_send([entry | reasoning], message) if reasoning else None
     return ready_to_send([entry], message), [], with_reasoning
 

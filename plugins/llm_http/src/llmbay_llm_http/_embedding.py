@@ -33,7 +33,7 @@ async def post_embed(
         raise LLMError(message, code="invalid_request") from None
     exchange.watchdog.awaits_body = True
     try:
-        with exchange.guarded():
+        with exchange:
             await exchange.open(path, {**headers, **params.extra_headers}, content)
             answer = await exchange.read(_MOST_BYTES_PER_TEXT * len(call.request.texts))
             if not answer.strip():

@@ -80,9 +80,12 @@ def json_body(body: dict[str, Any], request: Request) -> bytes:
 
 def split_system(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
     """The leading system messages as one text, as far as they are only text, and the rest."""
-    count = next((i for i, m in enumerate(messages) if not _is_plain_system(m)), len(messages))
-    texts = [block.text for m in messages[:count] for block in m.blocks if type(block) is Text]
-    return "\n\n".join(texts), messages[count:]
+    texts: list[str] = []
+    for position, message in enumerate(messages):
+        if not _is_plain_system(message):
+            return "\n\n".join(texts), messages[position:]
+        texts += [block.text for block in message.blocks if type(block) is Text]
+    return "\n\n".join(texts), ()
 
 
 def _is_plain_system(message: Message) -> bool:

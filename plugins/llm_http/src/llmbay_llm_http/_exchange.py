@@ -7,9 +7,10 @@ until they have something to send.
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
-lazy from aiohttp import ClientResponse
+from aiohttp import ClientResponse
 
 from llmbay import Endpoint, LLMError, Secret
 
@@ -18,10 +19,10 @@ from ._failures import VendorError, classify, excerpt, request_id
 from ._network_failures import network_failure, proxy_refusal
 from ._outgoing import outgoing, signatures, signed
 from ._pool import TRANSPORT_ERRORS, Pool
+from ._proxies import Proxy
 from ._settings import HttpRouteSettings
 from ._watchdog import Watchdog
-from ._wire_log import WireLog
-lazy from ._proxies import Proxy
+lazy from ._wire_log import WireLog
 
 MAX_ERROR_BODY = 2**20  # bytes
 _CHUNK = 2**14  # bytes
@@ -30,7 +31,10 @@ _ERROR_BODY_WAIT = 2  # seconds
 
 
 class Exchange:
-    """Sends, and turns every way in which that or the reading can fail into `LLMError`."""
+    """Within `with`, every way in which sending or reading can fail becomes an `LLMError`."""
+
+    next_chunk: Callable[[], Awaitable[bytes]]
+    """It is there once `open` has returned, and gives no bytes at the body's end."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         settings = endpoint.route.settings
@@ -40,14 +44,12 @@ class Exchange:
         self._proxy: Proxy | None = None
         self._secrets: list[Secret] = []  # besides the key, which the kernel hides
         self._wire_log: WireLog | None = None
-        self.headers: dict[str, str] = {}
+        self.headers: Mapping[str, str] = {}
         self.watchdog = Watchdog(settings.timeouts, endpoint.route.origin)
 
-    async def open(
-        self, path: str, headers: Mapping[str, str], body: bytes | None
-    ) -> AsyncIterator[bytes]:
+    async def open(self, path: str, headers: Mapping[str, str], body: bytes | None) -> None:
         endpoint, settings = self._endpoint, self._settings
-        pool = await endpoint.host.per_loop(Pool)
+        pool = self._pool = await endpoint.host.per_loop(Pool)
         proxy = self._proxy = pool.proxy_for(settings, str(endpoint.route.origin))
         if proxy and proxy.login and proxy.password:
             self._secrets += [proxy.login, proxy.password]
@@ -60,13 +62,9 @@ class Exchange:
             self._wire_log = WireLog(endpoint.host, file, secrets)
             await self._wire_log.request(request)
         response = self._response = await pool.send(endpoint, settings, request, proxy)
-        self.headers = {
-            name.lower().decode("latin-1"): value.decode("latin-1")
-            for name, value in response.raw_headers
-        }
-        self._chunks: AsyncIterator[bytes] = response.content.iter_chunked(_CHUNK)
+        self.headers, self.next_chunk = response.headers, partial(response.content.read, _CHUNK)
         if self._wire_log:
-            self._chunks = self._wire_log.copying(self._chunks)
+            self.next_chunk = partial(self._wire_log.copy, self.next_chunk)
         if "event-stream" in self.headers.get("content-type", ""):
             self.watchdog.awaits_body = False
         self.watchdog.wait(progressed=False)
@@ -86,11 +84,10 @@ class Exchange:
                 "was asked not to. Switch off compression for this path in its proxy.",
                 code="bad_response",
             )
-        return self._chunks
 
     async def read(self, most: int) -> bytes:
         body = bytearray()
-        async for chunk in self._chunks:
+        while chunk := await self.next_chunk():
             body += chunk
             self.watchdog.wait(progressed=False)
             if len(body) > most:
@@ -105,30 +102,34 @@ class Exchange:
                 if drain and not self._response.content.at_eof():
                     with contextlib.suppress(*TRANSPORT_ERRORS):
                         async with asyncio.timeout(_DRAIN):
-                            await anext(self._chunks, None)
+                            await self.next_chunk()
             finally:
-                self._response.release()
-                await self._response.wait_for_close()
+                self._pool.release(self._response)
+                if self._response.connection:  # The request is still being written.
+                    await self._response.wait_for_close()
         if self._wire_log:
             status = self._response.status if self._response else None
             await self._wire_log.response(status, self.headers)
 
-    @contextlib.contextmanager
-    def guarded(self) -> Iterator[Watchdog]:
-        try:
-            with self.watchdog:
-                yield self.watchdog
+    def __enter__(self) -> None:
+        self.watchdog.start()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        error = self.watchdog.stop(error)
+        if error is None:
             return
-        except LLMError as error:
+        if isinstance(error, LLMError):
             failure = error
-        except VendorError as error:
+        elif isinstance(error, VendorError):
             failure = classify(self._endpoint, 200, self.headers, error.args[0])
-        except RecursionError:
+        elif isinstance(error, RecursionError):
             failure = LLMError("The server sent JSON that is nested too deeply.", code="too_large")
-        except TRANSPORT_ERRORS as error:
+        elif isinstance(error, TRANSPORT_ERRORS):
             failure = self._transport_failure(error)
-        except NOT_THE_PROTOCOL as error:
+        elif isinstance(error, NOT_THE_PROTOCOL):
             failure = self.not_the_protocol(f"{type(error).__name__}: {error}")
+        else:
+            return
         failure.request_id = request_id(self.headers)
         failure.args = (self._redact(str(failure)),)
         failure.vendor_message = failure.vendor_message and self._redact(failure.vendor_message)

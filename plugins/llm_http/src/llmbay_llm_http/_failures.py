@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 lazy from email.utils import mktime_tz, parsedate_tz
 
-from llmbay import Call, Endpoint, ErrorCode, LLMError
+from llmbay import Call, Endpoint, ErrorCode, LLMError, valid_unicode
 
 from ._settings import HttpRouteSettings
 
@@ -151,7 +151,10 @@ def classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: 
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:
-    return next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
+    for name in _REQUEST_ID_HEADERS:
+        if name in headers:
+            return valid_unicode(headers[name])
+    return None
 
 
 def excerpt(text: str) -> str:

@@ -36,7 +36,7 @@ async def list_models(
     for _ in range(_MOST_PAGES):
         exchange = Exchange(endpoint)
         try:
-            with exchange.guarded():
+            with exchange:
                 await exchange.open(
                     path + query, {**headers, **endpoint.route.settings.extra_headers}, None
                 )

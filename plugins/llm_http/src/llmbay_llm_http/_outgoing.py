@@ -29,10 +29,11 @@ def outgoing(
     headers: Mapping[str, str],
     body: bytes | None,
 ) -> Outgoing:
-    sent = {"user-agent": "llmbay", "accept-encoding": "identity"}
+    sent = {"user-agent": "llmbay", "accept": "*/*", "accept-encoding": "identity"}
     if body is not None:
         sent["content-type"] = "application/json"
-    sent |= {name.lower(): value for name, value in headers.items()}
+    for name, value in headers.items():
+        sent[name.lower()] = value
     if key and key.auth is None:
         for name in settings.auth_header.lower().replace(" ", "").split(","):
             sent[name] = f"Bearer {key.reveal()}" if name == "authorization" else key.reveal()

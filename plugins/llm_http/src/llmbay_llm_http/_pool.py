@@ -6,7 +6,6 @@ so a change of either leaves the streams in flight alone, and their connections 
 
 import ssl
 import time
-import weakref
 from collections.abc import AsyncIterator
 from functools import lru_cache
 
@@ -34,13 +33,12 @@ class Pool:
             connector=self._connector,
             response_class=Response,
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             auto_decompress=False,
             max_line_size=LONGEST_HEADER,
             max_field_size=LONGEST_HEADER,
             max_headers=MOST_HEADERS,
         )
-        self._responses: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
+        self._responses: set[aiohttp.ClientResponse] = set()
         # Reading the whole environment for every call would be a large part of its cost.
         self._usual_proxy = lru_cache(maxsize=1024)(proxy_from_environment)
 
@@ -94,7 +92,7 @@ class Pool:
             headers=headers,
             data=body,
             allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(connect=timeout),
+            timeout=_to_connect(timeout),
             ssl=tls or True,
             proxy=proxy.url if proxy else None,
             proxy_headers=proxy_headers,
@@ -102,10 +100,19 @@ class Pool:
         self._responses.add(response)
         return response
 
+    def release(self, response: aiohttp.ClientResponse) -> None:
+        self._responses.discard(response)
+        response.release()
+
     async def aclose(self) -> None:
         for response in list(self._responses):  # or their readers would never be woken
             response.release()
         await self._session.close()
+
+
+@lru_cache
+def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)
 
 
 async def _in_slices(body: bytes) -> AsyncIterator[bytes]:

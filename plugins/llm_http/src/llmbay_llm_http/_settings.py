@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -91,6 +92,7 @@ class HttpRouteSettings(RouteSettings):
         return super().without_credentials().model_copy(update={"tls": Tls.model_construct()})
 
 
+@lru_cache(maxsize=1024)
 def split_endpoint(base_url: str) -> tuple[str, str | None]:
     """A base URL without its query, and apart from the endpoint that was pasted with it, if any."""
     base = base_url.partition("?")[0]

@@ -28,9 +28,12 @@ class EventReader:
     def feed(self, chunk: bytes) -> list[bytes]:
         if not self._begun:
             chunk = self._begin(chunk)
+        if self.is_json:
+            self._hold(chunk)
+            return []
         if self._after_cr or _CR in chunk:
             chunk = self._with_plain_line_ends(chunk)
-        if self._unfinished or self.is_json:
+        if self._unfinished:
             chunk = self._joined(chunk)
         complete, _, rest = chunk.rpartition(b"\n\n")
         if rest:
@@ -52,15 +55,17 @@ class EventReader:
 
     def _joined(self, chunk: bytes) -> bytes:
         """Nothing until an event is complete, so that a long one is not searched over and over."""
-        held = self._unfinished
-        held += chunk
-        if self.is_json or held.find(b"\n\n", -len(chunk) - 1) < 0:
-            if len(held) > MAX_EVENT:
-                message = f"The server sent an event of over {MAX_EVENT:,} bytes."
-                raise LLMError(message, code="too_large")
+        self._hold(chunk)
+        if self._unfinished.find(b"\n\n", -len(chunk) - 1) < 0:
             return b""
-        self._unfinished = bytearray()
+        held, self._unfinished = self._unfinished, bytearray()
         return bytes(held)
+
+    def _hold(self, chunk: bytes) -> None:
+        self._unfinished += chunk
+        if len(self._unfinished) > MAX_EVENT:
+            message = f"The server sent an event of over {MAX_EVENT:,} bytes."
+            raise LLMError(message, code="too_large")
 
     def _data_of(self, event: bytes) -> bytes | None:
         name, data = b"", []

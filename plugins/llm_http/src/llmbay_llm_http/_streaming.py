@@ -15,6 +15,7 @@ from ._sse import EventReader
 lazy from ._exchange import Exchange
 
 Answer = AsyncGenerator[Event]
+_OPENINGS = (b"{", b"data:", b"event:", b"id:", b"retry:", b":", b"[")
 
 
 class Post(msgspec.Struct, frozen=True):
@@ -64,11 +65,11 @@ async def _answer(
     events, watchdog, rest, was_cut = decoder.events, exchange.watchdog, None, False
     watchdog.awaits_body = form is not None and not form.streams
     try:
-        with exchange.guarded():
-            chunks = await exchange.open(post.path, post.headers, post.body)
+        with exchange:
+            await exchange.open(post.path, post.headers, post.body)
             if form:
                 form.note_accepted()
-            async for chunk in chunks:
+            while chunk := await exchange.next_chunk():
                 watchdog.waiter, progressed, failure = None, False, None
                 try:
                     for payload in reader.feed(chunk):
@@ -147,8 +148,7 @@ def _finish_despite(error: LLMError, decoder: Decoder) -> Finish | None:
 def _read_remains(exchange: Exchange, reader: EventReader, decoder: Decoder) -> bool:
     """Decode what the end of the response has completed, and say whether it was cut short."""
     head = reader.head
-    fields = (b"{", b"data:", b"event:", b"id:", b"retry:", b":", b"[")
-    if not any(head.startswith(field) or field.startswith(head) for field in fields):
+    if not head.startswith(_OPENINGS) and not any(each.startswith(head) for each in _OPENINGS):
         raise exchange.not_the_protocol(head.decode(errors="replace"))
     for payload in reader.end():
         try:

@@ -1,6 +1,5 @@
 """Read a server's counts, with what gateways add to them on any protocol."""
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from ._decoder import NOT_THE_PROTOCOL
 
 _COUNTS = 6  # the first fields of Usage
 _STANDARD_TIERS = ("", "default", "standard", "auto", "on_demand")
+_COST_FIELDS = frozenset(("cost", "estimated_cost", "cost_in_usd_ticks"))
 _TICKS_IN_A_DOLLAR = 1e10
 
 
@@ -21,17 +21,24 @@ def usage_from(counts: Any, read: Callable[[Any], Usage], tier: Any = None) -> U
 
     `tier` is the answer's `service_tier`, where the protocol has that outside the counts.
     """
-    with contextlib.suppress(*NOT_THE_PROTOCOL):
+    try:
         usage = read(counts)
-        if all(type(count) is int and count >= 0 for count in astuple(usage)[:_COUNTS]):
-            fields = counts if isinstance(counts, dict) else {}
-            tiers = (fields.get("speed"), tier, fields.get("service_tier"))
-            special = (t for t in tiers if isinstance(t, str) and t not in _STANDARD_TIERS)
-            return replace(usage, reported_cost=_cost(fields), service_tier=next(special, None))
-    return None
+        numbers = astuple(usage)[:_COUNTS]
+        if set(map(type, numbers)) != {int} or min(numbers) < 0:
+            return None
+        fields = counts if isinstance(counts, dict) else {}
+        cost, special = _cost(fields), None
+    except NOT_THE_PROTOCOL:
+        return None
+    for named in (fields.get("speed"), tier, fields.get("service_tier")):
+        if not special and isinstance(named, str) and named not in _STANDARD_TIERS:
+            special = named
+    return replace(usage, reported_cost=cost, service_tier=special)
 
 
 def _cost(counts: dict[str, Any]) -> float | None:
+    if _COST_FIELDS.isdisjoint(counts):
+        return None
     match counts:
         case {"is_byok": True, "cost": fee, "cost_details": {"upstream_inference_cost": upstream}}:
             parts = [fee, upstream]  # with the user's own key, OpenRouter's `cost` is its fee alone

@@ -6,8 +6,6 @@ It interrupts only a wait for the server, never the consumer who is holding a de
 
 import asyncio
 from time import monotonic
-from types import TracebackType
-from typing import Self
 
 from llmbay import LLMError
 
@@ -74,24 +72,20 @@ class Watchdog:
             self._interrupted = self.waiter
             self.waiter.cancel()
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         self.wait(progressed=True)
         self._look_in(min(self._timeouts.idle, self._timeouts.no_progress))
-        return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
-    ) -> None:
+    def stop(self, error: BaseException | None) -> BaseException | None:
+        """What the exchange ended with: `error`, unless that is only this timer's interruption."""
         self._timer.cancel()
-        if (
-            self._interrupted
-            and self._interrupted.uncancel() == 0
-            and kind is asyncio.CancelledError
-        ):
-            sent = "nothing" if self._limit == "idle" else "only keep-alives"
-            sent = "no answer" if self.awaits_body else sent
-            raise LLMError(
-                f"{self._origin} sent {sent} for {getattr(self._timeouts, self._limit):g} s. "
-                f"If the model needs longer, raise timeouts.{self._limit} on the route.",
-                code="timeout",
-            ) from None
+        is_ours = self._interrupted and self._interrupted.uncancel() == 0
+        if not (is_ours and isinstance(error, asyncio.CancelledError)):
+            return error
+        sent = "nothing" if self._limit == "idle" else "only keep-alives"
+        sent = "no answer" if self.awaits_body else sent
+        return LLMError(
+            f"{self._origin} sent {sent} for {getattr(self._timeouts, self._limit):g} s. "
+            f"If the model needs longer, raise timeouts.{self._limit} on the route.",
+            code="timeout",
+        )

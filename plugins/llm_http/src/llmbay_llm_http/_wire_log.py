@@ -6,7 +6,7 @@ import logging
 import os
 import stat
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -50,15 +50,16 @@ class WireLog:
         line = {"kind": "request", "method": request.method, "url": self._redact(url)}
         await self._write(line | {"headers": headers}, request.body or b"")
 
-    async def copying(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        async for chunk in chunks:
-            self._size += len(chunk)
-            if self._size <= _MOST_KEPT:
-                self._body += chunk
-            yield chunk
+    async def copy(self, next_chunk: Callable[[], Awaitable[bytes]]) -> bytes:
+        chunk = await next_chunk()
+        self._size += len(chunk)
+        if self._size <= _MOST_KEPT:
+            self._body += chunk
+        return chunk
 
     async def response(self, status: int | None, headers: Mapping[str, str]) -> None:
         """As much as was read. There is no status if no response came."""
+        headers = {name.lower(): value for name, value in headers.items()}
         shown = {
             name: _HIDDEN if any(word in name for word in _SECRET_WORDS) else self._redact(value)
             for name, value in headers.items()

@@ -4,17 +4,13 @@ All of it is laid over the plain assembler, so that one request can do without. 
 the answer has been seen, none of it runs for a delta.
 """
 
-from collections.abc import AsyncIterator
-from typing import Any
-
 from ..._core.errors import LLMError
-from ..._core.relay import Relay
 from ..assembler import ReplyAssembler
 from ..reply import Reply
 from ..request import Request
+from ..think_tags import ThinkTags
 from .cut_prompts import refuse_cut_prompt
 from .leaked_calls import refuse_leaked_call
-from .think_tags import with_thinking_apart
 from .tool_choice import held_to_tool_choice
 
 
@@ -23,14 +19,13 @@ class Verbatim:
 
 
 def assembler_for(request: Request) -> ReplyAssembler:
-    return ReplyAssembler(request) if Verbatim in request.context else _TidyingAssembler(request)
+    if Verbatim in request.context:
+        return ReplyAssembler(request)
+    return _TidyingAssembler(request, ThinkTags())
 
 
 class _TidyingAssembler(ReplyAssembler):
     __slots__ = ()
-
-    def read(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        return Relay(with_thinking_apart, events)
 
     def result(self) -> Reply:
         try:

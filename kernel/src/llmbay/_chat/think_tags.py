@@ -1,33 +1,15 @@
 """Turn a `<think>` block at the very start of the text into reasoning. Elsewhere it is text."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, Literal
+from typing import Literal
 
-from ..._core.relay import Relay
-from ..._core.results import Event
-from ..events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from .._core.results import Event
+from .events import BlockEnd, Finish, ReasoningDelta, TextDelta, ToolCallDelta
 
 _OPENING, _CLOSING = "<think>", "</think>"
 _MOST_LEADING_SPACE = 64  # characters
 
 
-async def with_thinking_apart(relay: Relay, events: AsyncIterator[Any]) -> AsyncGenerator[Any]:
-    splitter = _Splitter()
-    async for event in events:
-        if type(event) is TextDelta:
-            ready = splitter.take(event.text)
-        elif isinstance(event, (BlockEnd, ToolCallDelta, Finish)):
-            ready = [*splitter.release(), event]
-        else:
-            yield event
-            continue
-        for each in ready:
-            if splitter.place == "answer" and each is ready[-1]:
-                relay.hand_over(events)
-            yield each
-
-
-class _Splitter:
+class ThinkTags:
     """Text that may turn out to be part of a tag is held until the next delta decides."""
 
     __slots__ = ("_held", "place")
@@ -36,7 +18,15 @@ class _Splitter:
         self._held = ""
         self.place: Literal["start", "thought", "gap", "answer"] = "start"
 
-    def take(self, text: str) -> list[Event]:
+    def split(self, event: Event) -> list[Event]:
+        """What to take in place of `event`. It need not be asked once `place` is the answer."""
+        if type(event) is TextDelta:
+            return self._take(event.text)
+        if isinstance(event, (BlockEnd, ToolCallDelta, Finish)):
+            return [*self._release(), event]
+        return [event]
+
+    def _take(self, text: str) -> list[Event]:
         text, self._held = self._held + text, ""
         events: list[Event] = []
         if self.place == "start":
@@ -63,7 +53,7 @@ class _Splitter:
             events.append(TextDelta(text))
         return events
 
-    def release(self) -> list[Event]:
+    def _release(self) -> list[Event]:
         """What was held is no tag after all, since its block has ended."""
         held, self._held = self._held, ""
         if not held:
