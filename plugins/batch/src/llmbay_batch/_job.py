@@ -107,8 +107,8 @@ def complete_file(
         raise BatchError(f"{source} is both the input and the output. Choose another output.")
     rows = InputFile(Path(source), encoding, quoting, sheet)
     aio = kernel.aio if isinstance(kernel, Kernel) else kernel
-    job = _Job(aio, rows, OutputFile(Path(destination)), template, options)
-    running = job.run(concurrency, mix, progress or (lambda summary: None))
+    job = _Job(aio, rows, OutputFile(Path(destination)), template, options, progress)
+    running = job.run(concurrency, mix)
     return kernel.run(running) if isinstance(kernel, Kernel) else running
 
 
@@ -120,7 +120,9 @@ class _Job:
         output: OutputFile,
         template: str | None,
         options: Options,
+        progress: Progress | None,
     ) -> None:
+        self._progress = progress
         self._kernel, self._source, self._output = kernel, source, output
         # Fixed here, so that a change of the default model does not switch it mid-file.
         model = options.get("model") or kernel.host.generation.model
@@ -135,15 +137,15 @@ class _Job:
         )
         self._summary = Summary()
 
-    async def run(self, concurrency: int, mix: bool, progress: Progress) -> Summary:
+    async def run(self, concurrency: int, mix: bool) -> Summary:
         with self._output.locked(), RowStore() as store:
             await self._read_input(store)
             await self._read_finished(store, mix)
             # This sheds failures and a torn record, so that no row ever has two records.
             await self._output.replace(_paced(store.records()))
-            await on_callers_thread(progress, self._summary)
+            await self._report()
             if self._summary.skipped < self._summary.rows:
-                await self._answer(store, concurrency, progress)
+                await self._answer(store, concurrency)
                 await self._output.replace(_paced(store.records()))
         return self._summary
 
@@ -211,7 +213,7 @@ class _Job:
             self._keep(store, record | {"row": number})
             self._summary.skipped += 1
 
-    async def _answer(self, store: RowStore, concurrency: int, progress: Progress) -> None:
+    async def _answer(self, store: RowStore, concurrency: int) -> None:
         in_flight: dict[int, tuple[int, int, Fields]] = {}
 
         async def prompts() -> AsyncIterator[Prompt]:
@@ -236,9 +238,13 @@ class _Job:
                     record = make_record(number, fields, result, price, self._digest)
                     append(record)
                     self._keep(store, record)
-                    await on_callers_thread(progress, self._summary)
+                    await self._report()
                     cause = result.error
                     hopeless = hopeless + 1 if cause and cause.code in _NOT_THE_ROWS_FAULT else 0
+
+    async def _report(self) -> None:
+        if self._progress:
+            await on_callers_thread(self._progress, self._summary)
 
     def _keep(self, store: RowStore, record: Fields) -> None:
         store.keep(record)

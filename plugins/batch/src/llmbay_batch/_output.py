@@ -44,7 +44,6 @@ class OutputFile:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-
         lock = filelock.FileLock(self._beside("lock"), blocking=False, thread_local=False)
         try:
             lock.acquire()

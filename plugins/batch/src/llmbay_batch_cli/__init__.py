@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+lazy import asyncio
 
 import click
 lazy from tqdm import tqdm
@@ -71,7 +72,6 @@ def batch(
     again to go on after an interruption, or to try failed rows again. Finished rows are kept.
     The exit status is 1 if a row failed or its answer is not whole.
     """
-
     options["output"] = None if schema is None else json_schema(schema)
     try:
         with Kernel() as kernel, _progress_bar() as show:
@@ -81,7 +81,9 @@ def batch(
                 raise
             except click.ClickException as error:
                 no_model = error  # which is no fault if every row names its own
-            summary = complete_file(kernel, source, destination, progress=show, **options)
+            # On this thread, since a trip here for each row's progress would add half to its cost.
+            job = complete_file(kernel.aio, source, destination, progress=show, **options)
+            summary = asyncio.run(job)
     except NoModelError:
         raise no_model from None
     except BatchError as error:
@@ -101,7 +103,6 @@ def batch(
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[Summary], None]]:
-
     with contextlib.ExitStack() as stack:
         bar = None
 
