@@ -40,7 +40,7 @@ def skip_time(monkeypatch):
     class Clock:
         monotonic = staticmethod(lambda: time.monotonic() + sum(ahead))
 
-    for module in ("_balancer", "_health", "_load", "_plugin"):
+    for module in ("_attempt", "_balancer", "_health", "_load", "_outcomes", "_plugin"):
         monkeypatch.setattr(f"llmbay_llm_pools.{module}.time", Clock)
     return ahead.append
 

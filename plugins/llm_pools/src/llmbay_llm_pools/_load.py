@@ -26,6 +26,10 @@ class Member:
     _silent_since: float = 0
     _earlier_silence: float = 0
 
+    @property
+    def load(self) -> float:
+        return len(self.in_flight) / self.weight
+
     def silence(self, now: float) -> float:
         """For how long requests have waited here since anything was last heard."""
         return self._earlier_silence + (now - self._silent_since if self.unanswered else 0)
@@ -84,7 +88,3 @@ class Pool:
     def hangs(self, member: Member, now: float) -> bool:
         """One silent request may just have a long answer."""
         return len(member.unanswered) > 1 and self.is_silent(member, now)
-
-
-def busyness(member: Member) -> tuple[float, float]:
-    return len(member.in_flight) / member.weight, member.next_turn
