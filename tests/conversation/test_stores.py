@@ -18,6 +18,7 @@ from llmbay_conversation import (
     ApprovalNeeded,
     AsyncConversation,
     Conversation,
+    ConversationBusy,
     JournalError,
     ToolFinished,
     ToolStarted,
@@ -164,6 +165,28 @@ def test_a_worker_whose_server_restarted_writes_and_starts_nothing(
     assert first.run().text == "Done."
     assert (len(paid), len(model.requests), results()[0][0][: len(told)]) == (runs, 2, told)
     assert [entry["kind"] for entry in second.journal()].count("tool_start") == 1
+
+
+@pytest.mark.postgres
+async def test_more_turns_run_at_once_than_the_server_has_sessions(
+    make_kernel, model, postgres_url
+):
+    import psycopg
+
+    kernel = make_kernel(conversation={"database_url": postgres_url})
+    model.answers("Done.", hold_after=0)
+    chats = [AsyncConversation(kernel.aio, f"job-{number}") for number in range(120)]
+    turns = asyncio.gather(*(chat.run("Go") for chat in chats))
+    await asyncio.to_thread(model.wait_for_requests, 120)
+    with pytest.raises(ConversationBusy):
+        await AsyncConversation(kernel.aio, "job-0").run("Me too")
+    model.release()
+    assert {reply.text for reply in await turns} == {"Done."}
+
+    kernel.close()
+    assert len(chats[0].messages) == 2
+    with psycopg.connect(postgres_url.rpartition("/")[0] + "/postgres", autocommit=True) as admin:
+        admin.execute(f"DROP DATABASE {postgres_url.rpartition('/')[2]}")  # refused while in use
 
 
 async def test_a_database_that_is_down_is_reported_before_anything_is_sent(make_kernel, model):

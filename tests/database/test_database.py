@@ -5,10 +5,11 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 
-from llmbay_database import Conflict, Database, DatabaseError, Schema, Worker
+from llmbay_database import Conflict, Database, DatabaseError, Pool, Schema, Worker
 
 FIRST = Schema("notes", [["CREATE TABLE notes (id INTEGER PRIMARY KEY)"]])
 SECOND = Schema("notes", [*FIRST.versions, ["ALTER TABLE notes ADD COLUMN text TEXT"]])
@@ -123,3 +124,28 @@ async def test_a_worker_keeps_the_order_and_does_what_nobody_waits_for():
     go_on.set()
     assert await last == [1, 2]
     assert type(failing.exception()) is ZeroDivisionError
+
+
+@pytest.mark.postgres
+@pytest.mark.skipif(os.name == "nt", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_those_who_share_a_session_keep_their_locks_apart(postgres_url):
+    with closing(Pool(postgres_url, FIRST)) as pool, ExitStack() as stack:
+        users = [stack.enter_context(pool.connect()) for _ in range(20)]
+        sessions = {user.query("SELECT pg_backend_pid()")[0] for user in users}
+        assert len(sessions) == 8
+        assert all(user.try_lock(f"job {number}") for number, user in enumerate(users))
+        assert [user.try_lock("job 0") for user in users] == [True] + [False] * 19
+
+        if not (child := os.fork()):
+            try:
+                with pool.connect() as own:
+                    own.write(INSERT, [[int(own.try_lock("job 0"))]])
+                stack.close()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        users[0].close()
+        with Database(postgres_url, FIRST).connect() as other:
+            assert [other.try_lock(f"job {n}") for n in range(20)] == [True] + [False] * 19
+            assert other.query(ALL) == [(0,)]

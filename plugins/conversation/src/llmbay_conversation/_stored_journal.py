@@ -3,7 +3,7 @@
 A writer numbers its rows on from the last that it has seen, so the database refuses them if
 somebody else was quicker. It then reads what is new and decides again. A turn holds one connection,
 which also holds its lock: a turn that has lost the lock has lost the means to write. An idle
-conversation holds nothing.
+conversation holds nothing of its own.
 """
 
 import time

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from llmbay import Host, LLMError
-from llmbay_conversation_settings import database_url
+from llmbay_conversation_settings import Pools, database_url
 from llmbay_database import Database, DatabaseError, Schema
 
 from ._errors import JournalError
@@ -43,7 +43,7 @@ def store_of(host: Host, name: str) -> Store:
     if url := database_url(host):
         return Store(
             name,
-            Database(url, _IN_POSTGRES),
+            host.per_kernel(Pools).at(url, _IN_POSTGRES),
             (name,),
             "SELECT id, time, entry FROM llmbay_journal WHERE conversation = ? AND id >= ? "
             "ORDER BY id",
@@ -61,7 +61,7 @@ def store_of(host: Host, name: str) -> Store:
 def names_in(host: Host) -> list[str]:
     if not (url := database_url(host)):
         return sorted(unquote(path.stem) for path in (host.home / _FOLDER).glob(f"*{_SUFFIX}"))
-    database = Database(url, _IN_POSTGRES)
+    database = host.per_kernel(Pools).at(url, _IN_POSTGRES)
     try:
         with database.connect() as connection:
             rows = connection.query("SELECT conversation FROM llmbay_journal WHERE id = 1")

@@ -39,7 +39,7 @@ class Postgres(Connection, ForkAware):
     def __init__(self, url: str, schema: Schema) -> None:
         self._in_use = threading.RLock()
         self._socket: int | None = None
-        self._has_lock = False
+        self._lock_owners: dict[str, object] = {}
         ForkAware.__init__(self)
         given = _parse(url)
         self._passwords = [value for key, value in given.items() if "password" in key and value]
@@ -78,16 +78,36 @@ class Postgres(Connection, ForkAware):
 
         return self._use(in_transaction)
 
-    def try_lock(self, name: str) -> bool:
-        [(taken,)] = self.query(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", [name])
-        self._has_lock |= taken
-        return bool(taken)
+    def try_lock(self, name: str, owner: object = None) -> bool:
+        """Those who share a session each name an `owner`, since the server takes them for one."""
+
+        def take() -> bool:
+            if name in self._lock_owners:
+                return self._lock_owners[name] is owner
+            self._lock_owners[name] = owner  # Noted first, so that an interrupt leaks no lock.
+            [(taken,)] = self._execute(f"SELECT pg_try_advisory_lock({_LOCK_KEY})", [name])
+            if not taken:
+                del self._lock_owners[name]
+            return bool(taken)
+
+        return self._use(take)
+
+    def unlock(self, owner: object) -> None:
+        """Free that owner's locks, if need be by ending the session."""
+        with self._in_use:
+            for name in [name for name, its in self._lock_owners.items() if its is owner]:
+                try:
+                    self.query(f"SELECT pg_advisory_unlock({_LOCK_KEY})", [name])
+                except DatabaseError:
+                    self.lost = True
+                    self.close()
+                del self._lock_owners[name]
 
     def close(self) -> None:
         with self._in_use:
             if self._socket is None:
                 return
-            if self._has_lock:  # the server would free them too, but only a moment later
+            if self._lock_owners:  # the server would free them too, but only a moment later
                 with suppress(DatabaseError):
                     self.query("SELECT pg_advisory_unlock_all()")
             self._socket = None
