@@ -29,9 +29,9 @@ class Output:
         try:
             self._typed = None if isinstance(wanted, Mapping) else Typed(wanted)
             own = self._typed.adapter.json_schema() if self._typed else _schema_within(wanted)
-        except pydantic.PydanticUserError as error:
+        except (pydantic.PydanticUserError, NameError) as error:
             raise LLMError(
-                f"output={wanted!r} has no JSON Schema: {error.message.splitlines()[0]}",
+                f"output={wanted!r} has no JSON Schema: {str(error).splitlines()[0]}",
                 code="invalid_request",
             ) from None
         self._checker = Schema(own, "output=", of_type=self._typed is not None)

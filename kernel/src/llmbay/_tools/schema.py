@@ -21,7 +21,6 @@ from .references import map_subschemas, reachable
 from .rewrites import FillDefaults, Fits, Mend, Rewrite
 from .shape import fault_of
 lazy from . import validator
-lazy from .validator import make
 
 
 class Schema:
@@ -87,12 +86,10 @@ class Schema:
 
     @cached_property
     def _validator(self) -> Validator:
-
-        return make(self._rules, self.root.get("$schema", ""), self.of_type)
+        return validator.make(self._rules, self.root.get("$schema", ""), self.of_type)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[Fits]:
-
         try:
             with validator.one_check(self._validator):
                 yield partial(validator.fits, self._validator)

@@ -2,8 +2,9 @@
 
 import inspect
 import typing
-from annotationlib import Format, ForwardRef
+from annotationlib import Format
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import pydantic
@@ -32,11 +33,7 @@ def arguments_model(
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"its parameter {key!r} cannot be passed by name")
-        kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
-        if isinstance(kind, ForwardRef):
-            kind = kind.evaluate()
-        elif isinstance(kind, str):
-            kind = eval(kind, _namespace(described))
+        kind = _type_of(parameter, described)
         default = ... if parameter.default is parameter.empty else parameter.default
         # Aliased, because parameters such as `schema` or `_id` cannot name a pydantic field.
         notes = [pydantic.Field(alias=key)]
@@ -46,10 +43,21 @@ def arguments_model(
     return pydantic.create_model(name, __config__={"extra": "forbid"}, **fields)
 
 
+def _type_of(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    """With every name resolved, however deep it stands. Raises NameError for an unknown one."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    alone = SimpleNamespace(__annotations__={"kind": parameter.annotation})
+    generics = {each.__name__: each for each in getattr(function, "__type_params__", ())}
+    return typing.get_type_hints(alone, _namespace(function), generics, include_extras=True)["kind"]
+
+
 def _annotated_text(kind: Any) -> str | None:
-    """The description of a Field, or else plain text, also within `Annotated[...] | None`."""
+    """The description of a Field, or else plain text, also within an alias or `... | None`."""
     if type(None) in (members := typing.get_args(kind)) and len(members) == 2:
         kind = members[members[0] is type(None)]
+    if isinstance(kind, typing.TypeAliasType):
+        kind = kind.__value__
     notes = getattr(kind, "__metadata__", ())[::-1]
     texts = [*(getattr(note, "description", None) for note in notes), *notes]
     return next((text for text in texts if isinstance(text, str)), None)

@@ -40,6 +40,7 @@ class Typed:
     def __init__(self, kind: Any) -> None:
         self.kind = kind
         self.adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
+        self.adapter.rebuild()  # A name that is not defined raises here, in words that name it.
 
     @cached_property
     def has_decimals(self) -> bool:
