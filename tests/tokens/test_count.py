@@ -74,6 +74,14 @@ def test_an_image_counts_by_its_pixels_and_a_broken_one_still_counts(kernel_with
     assert min(unseen) > 1600
 
 
+@pytest.mark.parametrize("notes", [0, 5])
+def test_a_photographs_size_is_found_however_far_in_it_stands(kernel_with, notes):
+    note, frame = b"\xff\xe1\xff\xff" + bytes(65533), b"\xff\xc0\0\x11\x08\0\x40\0\x40"
+    photograph = Image.load(b"\xff\xd8" + note * notes + frame + bytes(300_000))
+    kernel = kernel_with()
+    assert count(kernel, Message.user(photograph)) == count(kernel, Message.user(png(64, 64)))
+
+
 # Each text with its real counts under DeepSeek's vocabulary and SmolLM2's.
 DENSE = [
     ("臺灣鬱鬱蔥蔥，憂鬱的龜壽與鸚鵡飛過灣邊。" * 20, 460, 1040),

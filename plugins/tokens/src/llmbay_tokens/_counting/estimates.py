@@ -65,6 +65,7 @@ class Family(IntEnum):
 
 _UNKNOWN_IMAGE_TOKENS = 2500
 _MOST_IMAGE_TOKENS = 4800  # vendors scale larger ones down
+_START_OF_AN_IMAGE = 2**17  # characters of base64
 _PAGE_TOKENS = 3000  # vendors send both a page's text and its picture
 _UNKNOWN_DOCUMENT_PAGES = 10
 _BYTES_PER_PAGE = 20_000
@@ -76,19 +77,31 @@ def text_tokens(text: str, family: Family) -> float:
 
 
 def media_tokens(block: Image | Document) -> int:
+    if isinstance(block, Document):
+        return _pages(_content(block.url)) * _PAGE_TOKENS
+    # The size nearly always stands near the start, and decoding a whole photograph takes long.
+    return (
+        _image_tokens(_content(block.url, _START_OF_AN_IMAGE))
+        or _image_tokens(_content(block.url))
+        or _UNKNOWN_IMAGE_TOKENS
+    )
+
+
+def _content(url: str, most_characters: int | None = None) -> bytes:
+    if not url.startswith("data:"):
+        return b""
+    start = url.index(",") + 1
     try:
-        content = base64.b64decode(block.split()[1])
+        return base64.b64decode(url[start : most_characters and start + most_characters])
     except ValueError:
-        content = b""
-    return _image_tokens(content) if isinstance(block, Image) else _pages(content) * _PAGE_TOKENS
+        return b""
 
 
-def _image_tokens(content: bytes) -> int:
+def _image_tokens(content: bytes) -> int | None:
     """The higher of the two ways in which vendors charge: by area, and by 512-pixel tile."""
-
     width, height = imagesize.get(io.BytesIO(content))
     if width <= 0 or height <= 0:
-        return _UNKNOWN_IMAGE_TOKENS
+        return None
     shrink = min(1, 2048 / max(width, height), 768 / min(width, height))
     tiles = math.ceil(width * shrink / 512) * math.ceil(height * shrink / 512)
     return max(85 + 170 * tiles, min(math.ceil(width * height / 750), _MOST_IMAGE_TOKENS))
