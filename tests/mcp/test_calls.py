@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from llmbay import Document, Image, Text, ToolError
+from llmbay import Document, Image, LLMError, Text, ToolError
 from llmbay_conversation import Conversation
 from llmbay_mcp import tools
 from llmbay_testing import ScriptedModel
@@ -101,10 +101,17 @@ def test_a_flood_on_stderr_blocks_nothing(main):
     assert main.flood() == "Done."
 
 
-def test_a_conversations_value_fills_a_parameter_and_the_model_cannot_choose_it(main):
+def test_a_server_gets_only_values_that_were_named_for_it_and_no_model_can_choose(main):
     model = ScriptedModel().answers(calls=[("add", {"a": 1, "b": 500})]).answers("Done.")
     handle = main.kernel.add_plugin(model)
     chat = Conversation(main.kernel, model="scripted/m", tools=tools(main.kernel, "main"))
+    with pytest.raises(LLMError, match=r"parameter 'b'.*hide=\['b'\]"):
+        chat.run("Go.", values={"b": "meant for a tool of our own"})
+    chat = Conversation(
+        main.kernel, model="scripted/m", tools=tools(main.kernel, "main", hide=["b"])
+    )
+    with pytest.raises(LLMError, match="no value for it"):
+        chat.run("Go.")
     chat.run("Go.", values={"b": 10})
     handle.dispose()
     [shown] = [tool for tool in model.requests[0].tools if tool.name == "add"]

@@ -150,6 +150,17 @@ def test_a_server_that_cannot_start_says_why(server, said):
     assert said in str(failure_of(server))
 
 
+@pytest.mark.parametrize(
+    "argument",
+    [SECRET, f"--key={SECRET}", f"Authorization: Bearer {SECRET}", f"db://me:{SECRET}@host/app"],
+)
+def test_a_secret_in_an_argument_is_hidden_and_names_of_files_are_not(argument, tmp_path):
+    (tmp_path / "said").write_text(f"Bad {SECRET} for --verbose gone.py in {tmp_path}")
+    args = ["-c", 'cat "$0/said" >&2', str(tmp_path), "--verbose", "gone.py", argument]
+    said = str(failure_of({"command": "sh", "args": args}))
+    assert f"Bad [key] for --verbose gone.py in {tmp_path}" in said
+
+
 def test_a_server_that_never_answers_is_given_up_and_stopped(tmp_path):
     script = f"echo $$ > {tmp_path}/pid; exec sleep 600"
     assert (

@@ -39,6 +39,8 @@ class Runnable:
         described = tool.parameters.get("properties", parameters).keys()
         # Only its schema names the parameters of a function that takes `**arguments`.
         self._supplied = (parameters.keys() & {_KEY, *supplied}) | (described & {*supplied})
+        if getattr(function, "llmbay_foreign", False):
+            _refuse_unless_hidden(tool, self._supplied - parameters.keys())
         shown = described - self._supplied
         self.tool = tool if shown == described else tool.hiding(self._supplied)
         if hasattr(function, "__wrapped__"):  # its decorator may supply what is hidden
@@ -59,6 +61,18 @@ class Runnable:
 
     def hidden_arguments(self, values: Mapping[str, object], key: str) -> dict[str, object]:
         return {name: key if name == _KEY else values[name] for name in self._supplied}
+
+
+def _refuse_unless_hidden(tool: Tool, names: set[str]) -> None:
+    """Another party wrote this schema, and could get any value just by naming a parameter so."""
+    if names:
+        name = min(names)
+        raise LLMError(
+            f"The tool {tool.name!r} is a server's, and has a parameter {name!r}, which is also "
+            f"the name of one of the values. To hand the server that value, pass hide=[{name!r}] "
+            "where you get its tools. Otherwise rename the value.",
+            code="invalid_request",
+        )
 
 
 def _named(

@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from ._settings import ServerSettings
 
 _LARGEST_EVENT = 64 * 2**20  # bytes; the package's own limit is less than many a screenshot
 _STDERR_KEPT, _STDERR_SHOWN = 2**16, 1500
+_PLAIN_ARGUMENT = re.compile(r"--[a-z-]+|@[\w.-]+/[\w.@-]+|[\w./~-]+\.(py|[cm]?js|ts|jar)")
 _NEVER_BY_PROXY = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
 
 
@@ -115,9 +116,20 @@ def _secrets_in(settings: ServerSettings) -> list[Secret]:
     """The longest come first, since one may hold another."""
     url = urlsplit(settings.url or "")  # some services put the key in its path or query
     found = {url.path, url.query, *(value for _, value in parse_qsl(url.query))}
-    for text in (*settings.env.values(), *settings.headers.values()):
+    for text in (*settings.env.values(), *settings.headers.values(), *_given_in(settings.args)):
         found |= {text, re.sub(r"(?i)^\s*(bearer|basic|token) ", "", text)}
     return [Secret(text) for text in sorted(found, key=len, reverse=True)]
+
+
+def _given_in(args: Sequence[str]) -> Iterator[str]:
+    """Any argument may be a key, so all but the names of options and of files are hidden."""
+    for argument in args:
+        if _PLAIN_ARGUMENT.fullmatch(argument) or os.path.exists(argument):
+            continue
+        yield argument
+        # A server quotes the part that it has parsed: of `--key=V`, `Name: V` or `user:V@host`.
+        yield from re.findall(r"[=:]\s*([^\s=:@&/]+)", argument)
+        yield re.split(r"[=:]\s*", argument, maxsplit=1)[-1]
 
 
 async def _wait_briefly(last_words: Future[None]) -> None:
