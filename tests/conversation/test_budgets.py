@@ -144,14 +144,14 @@ def test_attempts_whose_answers_were_not_used_count_in_the_totals_and_the_cap(ma
     kernel, each = make_kernel(scripted=PRICED), Usage(100, 100)
     model.answers("", usage=each).answers("Hello.", usage=each)
     model.answers("Not JSON", usage=each).fails("auth")
-    chat = Conversation(kernel, "job", max_cost=0.91)
+    chat = Conversation(kernel, "job", max_cost=2)
     chat.run("Hi")
     with pytest.raises(LLMError, match="scripted failure"):
         chat.run("Count", output=list[int])
 
     assert Conversation(kernel, "job").totals == Totals(1, Usage(300, 300), pytest.approx(0.9))
     with pytest.raises(SpendingCapReached, match=r"spent \$0.9 of"):
-        chat.run()
+        Conversation(kernel, "job", max_cost=0.91).run()
 
 
 def test_a_fitted_conversation_replays_from_the_cache(make_kernel, model):
@@ -193,3 +193,44 @@ def test_list_prices_are_loaded_only_when_a_cost_is_read(make_kernel, model, mon
         Conversation(kernel, "job", model="scripted/gpt-4o").run("Hi")
     moved = Conversation(make_kernel(), "job")
     assert moved.totals.cost == moved.journal()[-1]["cost"] == pytest.approx(0.0035)
+
+
+def test_a_rejected_answer_is_in_the_totals_before_its_repair_is_sent(make_kernel, model):
+    kernel, seen = make_kernel(scripted=PRICED), []
+
+    def repaired(request):
+        seen.append(Conversation(kernel, "job").totals.usage)  # as if this process had died
+        return Answer(["[1]"], usage=Usage(10, 10))
+
+    model.answers("Not JSON", usage=Usage(100, 100)).responds(repaired)
+    chat = Conversation(kernel, "job")
+    assert chat.run("Count", output=list[int]).output == [1]
+    assert (seen, chat.totals.usage) == ([Usage(100, 100)], Usage(110, 110))
+
+
+def test_a_repair_that_the_cap_cannot_cover_is_not_sent(make_kernel, model):
+    model.answers("Not JSON", usage=Usage(100, 500))
+    chat = Conversation(make_kernel(scripted=PRICED), max_cost=1)
+    with pytest.raises(SpendingCapReached):
+        chat.run("Count", output=list[int])
+    assert (len(model.requests), chat.totals.usage) == (1, Usage(100, 500))
+
+
+def test_a_step_that_is_left_during_its_repair_keeps_both_attempts(make_kernel, model):
+    model.answers("Not JSON", usage=Usage(100, 100)).answers("[1,", "2]", hold_after=1)
+    chat = Conversation(make_kernel(scripted=PRICED), "job")
+    with chat.stream("Count", output=list[int], restart=True) as turn:
+        next(event for event in turn if getattr(event, "text", None) == "[1,")
+    assert (chat.totals.usage.output_tokens, chat.totals.usage.estimated) == (101, True)
+
+
+@pytest.mark.parametrize("name", [None, "boss"])
+def test_conversations_that_overlap_share_the_room_under_a_cap(make_kernel, model, name):
+    free = {"price": {"input": 0, "output": 0}}
+    kernel = make_kernel(scripted={"models": PRICED["models"] | {"free": free}})
+    clerk = Conversation(kernel, model="scripted/a").as_tool("clerk", "Reads.", concurrent=True)
+    model.answers(calls=[("clerk", {"prompt": LONG})] * 8).answers("Read.", usage=Usage(900, 0))
+    boss = Conversation(kernel, name, model="scripted/free", tools=[clerk], max_cost=1.2)
+    with pytest.raises(SpendingCapReached):
+        boss.run("Go")
+    assert boss.totals.cost == pytest.approx(0.9)

@@ -196,3 +196,28 @@ def test_a_supplied_values_type_may_exist_only_for_type_checkers(kernel, model, 
     tool = Tool.from_function(orders, hide=["database"])
     Conversation(kernel, tools=[tool], values={"database": "sales"}).run("Go")
     assert results() == [("sales since 1", False)]
+
+
+@pytest.mark.parametrize(("concurrent", "written"), [(False, [1, 3]), (True, [2, 1, 3])])
+def test_a_tool_that_ran_out_of_time_does_not_overlap_itself(
+    kernel, model, results, concurrent, written
+):
+    release, threads, file = threading.Event(), [], []
+
+    def write(version: int):
+        threads.append(threading.current_thread())
+        if version == 1:
+            release.wait(10)
+        file.append(version)
+
+    for version in (1, 2):
+        model.answers(calls=[("write", {"version": version})])
+    model.answers("Later.").answers(calls=[("write", {"version": 3})]).answers("Done.")
+    tool = Tool.from_function(write, timeout=0.1, concurrent=concurrent)
+    chat = Conversation(kernel, tools=[tool])
+    chat.run("Go")
+    release.set()
+    threads[0].join()
+    chat.run("Again")
+    assert file == written
+    assert ("is still at work" in results()[1][0]) is not concurrent

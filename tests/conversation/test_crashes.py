@@ -122,7 +122,10 @@ def last_sent(server):
 def test_killed_mid_stream(server, resume_after_kill):
     server.answers("Paying.", calls=[("pay",)], hold_after=2)
     server.answers("Paying.", calls=[("pay",)]).answers("Done.")
-    assert resume_after_kill("ToolCallDelta").run().text == "Done."
+    chat = resume_after_kill("ToolCallDelta")
+    assert chat.run().text == "Done."
+    usage = chat.totals.usage  # The two replies report 11 each, and the lost one is estimated.
+    assert (usage.input_tokens > 22, usage.output_tokens, usage.estimated) == (True, 14, True)
     assert last_sent(server) == ["Pay the bill", "Paying.", "paid"]
     assert len(payments()) == 1
 

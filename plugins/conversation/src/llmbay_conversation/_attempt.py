@@ -10,6 +10,7 @@ import inspect
 import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
 
 from llmbay import LLMError, Text, ToolError, start_thread
@@ -44,6 +45,7 @@ class Attempt:
         self._runnable, self._values, self._take_turn = runnable, values, take_turn
         self._key = calls.started.get(position) or os.urandom(16).hex()
         self._error: BaseException | None = None
+        self._thread: Future[object] | None = None
         self.ran_out_of_time = False
         """Nobody waits for the tool any more, and it may still be at work."""
 
@@ -69,6 +71,8 @@ class Attempt:
                 raise
         text = f"The tool gave no result within its time limit of {seconds:g} s."
         self._error, self.ran_out_of_time = TimeoutError(text), True
+        if self._thread:
+            self._journal.overdue[self._call.name] = self._thread
         _log.warning("%s: %s", self._call.name, text)
         advice = "It may have taken effect, or may yet, so check before you repeat it."
         return ended(self._calls, self._position, (Text(f"{text} {advice}"),), is_error=True)
@@ -80,8 +84,11 @@ class Attempt:
         if self._runnable.is_async:
             value = self._invoke()
         else:
-            write = self._journal.writer_for_this_turn()
-            if (value := await _in_thread(partial(self._invoke_and_write, write))) is None:
+            work = partial(self._invoke_and_write, self._journal.writer_for_this_turn())
+            in_context = partial(contextvars.copy_context().run, work)
+            # Unlike with `asyncio.to_thread`, a call that hangs keeps no loop or program alive.
+            self._thread = start_thread(in_context, "llmbay-tool", may_be_green=True)
+            if (value := await asyncio.wrap_future(self._thread)) is None:
                 return None
         return self._entry(await _outcome(value) if inspect.isawaitable(value) else value)
 
@@ -138,9 +145,3 @@ async def _outcome(pending: Awaitable[object]) -> object:
         if task and task.cancelling():
             raise
         return error  # something that the tool waited for was cancelled, and not the turn
-
-
-async def _in_thread[T](work: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, a call that hangs keeps neither a loop nor a program alive."""
-    in_context = partial(contextvars.copy_context().run, work)
-    return await asyncio.wrap_future(start_thread(in_context, "llmbay-tool", may_be_green=True))

@@ -58,7 +58,7 @@ class Asked(_Entry, frozen=True, tag="step"):
     model: str
     params: dict[str, Any]
     reserved: float
-    """What counts against a spending cap until the step ends, and for good if it never does."""
+    """What counts against a spending cap until the request ends."""
 
 
 class Routed(_Entry, frozen=True, tag="route"):

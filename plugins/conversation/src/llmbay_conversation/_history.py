@@ -100,7 +100,8 @@ class History:
         self.bill = Bill()
         self.reserved = 0.0
         """The estimated cost of the requests that never reported their own."""
-        self._in_flight = 0.0
+        self.in_flight: Asked | None = None
+        """The request that has neither a reply nor a failure yet."""
         self._accepted = 0
         """How many messages of `sent` a server has replied to."""
         self._cut: Message | None = None
@@ -111,11 +112,14 @@ class History:
         """The step that comes next. It keeps its number until it has a reply."""
         return self.bill.steps + 1
 
+    def to_send(self) -> tuple[Message, ...]:
+        return (self.system, *self.sent) if self.system else tuple(self.sent)
+
     def apply(self, entry: Entry) -> None:
         self.entries += 1
         match entry:
             case Asked():
-                self._in_flight = entry.reserved
+                self.in_flight = entry
                 self._spend((), entry.reserved)
             case Replied():
                 self._replied(entry)
@@ -216,8 +220,8 @@ class History:
                 calls.nested.setdefault(position, History(self)).apply(entry.entry)
 
     def _end_request(self, charges: tuple[Charge, ...], unreported: float) -> None:
-        self._spend(charges, unreported - self._in_flight)
-        self._in_flight = 0
+        self._spend(charges, unreported - (self.in_flight.reserved if self.in_flight else 0))
+        self.in_flight = None
 
     def _spend(self, charges: tuple[Charge, ...], reserved: float) -> None:
         for history in (self, *self._payers):

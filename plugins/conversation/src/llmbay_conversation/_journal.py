@@ -7,6 +7,7 @@ ones are for a turn, and never hold up the event loop.
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 
 from ._entries import Entry, Nested
@@ -21,6 +22,8 @@ class Journal:
 
     def __init__(self) -> None:
         self.history = History()
+        self.overdue: dict[str, Future[object]] = {}
+        """By its tool's name, the thread of a call that ran out of time. Nothing can stop one."""
         self._entries: list[tuple[float, Entry]] = []
         self._lock, self._driver = threading.RLock(), threading.Lock()
 
@@ -66,8 +69,11 @@ class Journal:
         with self.driving():
             yield
 
+    async def aupdate(self, decide: Decide) -> None:
+        self.update(decide)
+
     async def append(self, *entries: Entry) -> None:
-        self.write(*entries)
+        await self.aupdate(lambda history: entries)
 
     def append_soon(self, entry: Entry) -> None:
         """`append` without the wait, for an entry that nothing depends on."""
@@ -84,19 +90,23 @@ class NestedJournal(Journal):
         super().__init__()
         self._outer, self._step, self._position = outer, calls.step, position
         self.history = calls.nested.setdefault(position, History(outer.history))
+        self.overdue = outer.overdue
 
     def update(self, decide: Decide) -> None:
-        self._outer.update(lambda _: [self._nested(entry) for entry in decide(self.history)])
+        self._outer.update(self._within(decide))
 
     def writer_for_this_turn(self) -> Callable[[Entry], None]:
         write = self._outer.writer_for_this_turn()
         return lambda entry: write(self._nested(entry))
 
-    async def append(self, *entries: Entry) -> None:
-        await self._outer.append(*map(self._nested, entries))
+    async def aupdate(self, decide: Decide) -> None:
+        await self._outer.aupdate(self._within(decide))
 
     def append_soon(self, entry: Entry) -> None:
         self._outer.append_soon(self._nested(entry))
+
+    def _within(self, decide: Decide) -> Decide:
+        return lambda outer: [self._nested(entry) for entry in decide(self.history)]
 
     def _nested(self, entry: Entry) -> Nested:
         return Nested(self._step, self._position, entry)

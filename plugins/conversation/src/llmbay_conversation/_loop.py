@@ -17,6 +17,7 @@ from ._events import StepFinished, StepStarted
 from ._journal import Decide
 from ._own_route import OwnRoute
 from ._prompts import as_prompt, opening_entries, what_a_new_prompt_does
+from ._spending import lost_request
 from ._step import Step
 from ._toolbox import Toolbox
 
@@ -56,7 +57,10 @@ class Loop:
                 await journal.append(*due)
             first_model = selection(self.kernel, history.selected)[0]
             # Checked now, so that a misspelt option does not leave its prompt in the journal.
-            wanted = Request.build(self.kernel.host, "?", model=first_model, **options).output
+            checked = Request.build(self.kernel.host, "?", model=first_model, **options)
+            wanted = checked.output
+            if asked := history.in_flight:
+                await journal.append(lost_request(self.kernel, asked, checked, history))
             if prompt is not None:
                 await journal.append(*opening_entries(as_prompt(prompt), history))
             elif not history.sent or history.imported:

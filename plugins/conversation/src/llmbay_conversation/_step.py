@@ -28,8 +28,9 @@ from llmbay_tokens import Charge, SummaryStore, charges
 
 from ._entries import Asked, Failed, Replied, RetrySpent, Routed, Summarized
 from ._events import StepFinished
+from ._history import History
 from ._journal import Journal
-from ._spending import reserve
+from ._spending import input_cost
 from ._toolbox import Toolbox
 
 
@@ -66,12 +67,11 @@ class Step:
         on_route = OnRoute(lambda choice: journal.append_soon(Routed(history.step, choice)))
         context = [*options["context"], _JournalLedger(journal), _JournalSummaries(journal)]
         self._options: dict[str, Any] = options | {"context": [*context, on_route]}
-        messages = (history.system, *history.sent) if history.system else tuple(history.sent)
+        messages = history.to_send()
         self._request = Request.build(kernel.host, messages[-1], **self._options).replace(
             messages=messages
         )
-        self._number, self._reserved = history.step, 0.0
-        self._charged = 0
+        self._number, self._charged = history.step, 0
         self.written = False
         """The current attempt has streamed something."""
 
@@ -102,23 +102,27 @@ class Step:
         yield StepFinished(reply)
 
     async def _begin_attempt(self) -> None:
-        request = self._request
-        for cap in self._toolbox.caps:
-            self._reserved = reserve(self._kernel, cap.history, request, cap.dollars)
-        params = request.params.shown()
-        asked = Asked(self._number, request.model, params, self._reserved)
-        if self._toolbox.caps or self._toolbox.streamed:
-            await self._journal.append(asked)
+        request, caps = self._request, self._toolbox.caps
+        needed = input_cost(self._kernel, request) if caps else 0.0
+        asked = Asked(self._number, request.model, request.params.shown(), needed)
+
+        def if_there_is_room(history: History) -> list[Asked]:
+            # Checked within the write, or conversations that overlap would each take the room.
+            for cap in caps:
+                cap.check(needed)
+            return [asked]
+
+        if caps or self._toolbox.streamed:
+            await self._journal.aupdate(if_there_is_room)
         else:
             # No cap depends on it and the store has just answered, so the model need not wait.
             self._journal.append_soon(asked)
 
     async def _start_over(self, cause: FailedAttempt, spent: tuple[Spent, ...]) -> None:
         self.written = False
-        if cause.code != "invalid_output":
-            failed = Failed(self._number, cause.code, cause.message, charges=self._charge(spent))
-            await self._journal.append(failed)
-            await self._begin_attempt()
+        failed = Failed(self._number, cause.code, cause.message, charges=self._charge(spent))
+        await self._journal.append(failed)
+        await self._begin_attempt()
 
     def _failure(self, error: BaseException, stream: AsyncStream) -> Failed:
         interrupted = not isinstance(error, Exception)

@@ -85,8 +85,8 @@ class StoredJournal(Journal):
             worker.stop()
             await released
 
-    async def append(self, *entries: Entry) -> None:
-        await self._worker.run(partial(self.write, *entries))
+    async def aupdate(self, decide: Decide) -> None:
+        await self._worker.run(partial(self.update, decide))
 
     def append_soon(self, entry: Entry) -> None:
         self._worker.run(partial(self.write, entry)).cancel()

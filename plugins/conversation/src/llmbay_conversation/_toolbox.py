@@ -23,6 +23,7 @@ _MOST_AT_ONCE = 32
 _OUT_OF_ORDER = (
     "This call was not run, because an earlier one ran out of time and may still be at work."
 )
+_STILL_AT_WORK = "This call was not run, because this tool is still at work on an earlier one."
 
 
 @dataclass
@@ -67,7 +68,10 @@ class Toolbox:
         """Give every call a result. No tool runs until every approval has been answered."""
         positions = calls.unanswered()
         await self._get_approvals(calls)
-        reasons = {position: self._why_not_run(calls, position) for position in positions}
+        reasons = {
+            p: self._why_not_run(calls, p) or self._why_not_now(calls.calls[p].name)
+            for p in positions
+        }
         if not all(reasons.values()):
             self._refuse_if_values_lack(calls)
         if refusals := [not_run(calls, p, reason) for p, reason in reasons.items() if reason]:
@@ -143,6 +147,12 @@ class Toolbox:
         if (decision := calls.decisions.get(position)) and not decision.approved:
             return f"The user declined this call. {decision.reason}".strip()
         return None
+
+    def _why_not_now(self, name: str) -> str | None:
+        """Apart from `_why_not_run`, on which asking for a yes depends, as this can lapse."""
+        thread = self.journal.overdue.get(name)
+        may_overlap = self.concurrent or self.runnables[name].tool.concurrent
+        return _STILL_AT_WORK if thread and not (thread.done() or may_overlap) else None
 
     def _groups(self, calls: OpenCalls, positions: list[int]) -> Iterator[list[int]]:
         """The positions in order, with neighbours that may overlap in one group."""
