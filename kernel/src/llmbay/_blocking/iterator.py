@@ -6,7 +6,6 @@ import contextvars
 import os
 import queue
 import sys
-import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, NoReturn, Self
@@ -15,7 +14,8 @@ from .jobs import END, GLANCE, Errand, Job
 from .loops import Loops
 
 _READ_AHEAD = 256  # items; bounds memory when a burst meets a slow reader
-_LONG_GLANCE = 5.0  # seconds
+# Seconds. A signal ends the main thread's wait by itself, except on Windows.
+_LONGEST_GLANCE = GLANCE if sys.platform == "win32" else 5.0
 _STALLED_AFTER = 10  # glances in which no loop has taken up the job
 # Seconds to wait for a cancelled job's clean-up. The wait is bounded, because a signal handler or
 # the garbage collector may be running while its thread holds a lock that the clean-up needs.
@@ -43,9 +43,8 @@ class BlockingIterator[T]:
                     item = job.mail.get(True, pause)
                 except queue.Empty:
                     self._look_after(job, glances := glances + 1)
-                    # Only the main thread takes signals, and waking often adds up over a long wait.
-                    if job.loop and threading.current_thread() is not threading.main_thread():
-                        pause = _LONG_GLANCE
+                    if job.loop:  # Waking often would add up over a long wait.
+                        pause = min(4 * pause, _LONGEST_GLANCE)
                     continue
                 if type(item) is not Errand:
                     return item  # type: ignore[no-any-return]  # a cast would cost a call
