@@ -82,13 +82,27 @@ def test_broken_plugins_are_reported_by_name_and_the_others_work(install, model,
 
 @pytest.mark.parametrize(
     ("name", "fault"),
-    [("unmade", "def __init__(self): 1 / 0"), ("mistyped", "def llmbay_lifspan(self): ...")],
+    [
+        ("unmade", "def __init__(self): 1 / 0"),
+        ("mistyped", "def llmbay_lifspan(self): ..."),
+        ("lacks_a_library", "import a_missing_module"),
+        ("unparsed", "def ("),
+    ],
 )
 def test_installed_middleware_that_cannot_load_stops_the_kernel(install, name, fault):
     install(**{name: f"class Plugin:\n def llmbay_middleware(self): ...\n {fault}"})
     with pytest.raises(PluginError, match=f"{name}.*must not go past"):
         Kernel().status()
     assert Kernel(disable=[name]).status().failed_plugins == {}
+
+
+def test_a_guard_in_a_package_that_cannot_be_imported_stops_the_kernel(install, tmp_path):
+    install(guard="")
+    (package := tmp_path / "guard").mkdir()
+    (package / "__init__.py").write_text("import a_missing_module\nfrom ._hooks import Plugin")
+    (package / "_hooks.py").write_text("class Plugin:\n def llmbay_middleware(self): ...")
+    with pytest.raises(PluginError, match=r"'guard' failed.*past its middleware.*a_missing_module"):
+        Kernel().status()
 
 
 @pytest.mark.parametrize("name", ["llm_retry", "retry", "llmbay-llm-retry"])

@@ -94,7 +94,7 @@ class Live:
             _raise_for(built[1].refused)
             for plugin in plugins:
                 if failure := built[1].failed_plugins.get(plugin.name):
-                    fail_closed(plugin.name, plugin.instance, failure)
+                    fail_closed(plugin.name, failure, is_middleware=plugin.is_middleware)
         self.plugins, self._broken_plugins, self._waiting = plugins, broken, None
         self._advance(*built)
         for layer in waiting.values():

@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Collection, Iterable, Sequence
 from importlib import metadata
+from importlib.util import find_spec
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import pluggy
@@ -14,6 +16,7 @@ from .operations import Operation
 from .plugins import Hook, Plugin, fail_closed, plugin_failure
 from .settings import Section
 
+_MIDDLEWARE = "llmbay_middleware"
 _ORDERED = ("llmbay_credential", "llmbay_endpoint")
 _AWAITED = ("llmbay_credential", "llmbay_models")
 
@@ -91,7 +94,8 @@ def load_all(
                 installed.append(load_plugin(target, entry.name))
         except Exception as error:
             failures[entry.name] = plugin_failure(error)
-            fail_closed(entry.name, target, failures[entry.name])
+            is_middleware = hasattr(target, _MIDDLEWARE) if target else _names_middleware(entry)
+            fail_closed(entry.name, failures[entry.name], is_middleware=is_middleware)
     loaded = [*plugins, *installed]
     for plugin in plugins:
         check_backend_hooks(plugin, own, loaded)
@@ -101,8 +105,17 @@ def load_all(
             plugins.append(plugin)
         except PluginError as error:
             failures[plugin.name] = plugin_failure(error)
-            fail_closed(plugin.name, plugin.instance, failures[plugin.name])
+            fail_closed(plugin.name, failures[plugin.name], is_middleware=plugin.is_middleware)
     return sorted(plugins, key=lambda plugin: plugin.name), failures
+
+
+def _names_middleware(entry: metadata.EntryPoint) -> bool:
+    """Of a plugin that cannot be imported, only its source can say whether it may be a guard."""
+    spec = find_spec(entry.module.partition(".")[0])
+    folders = spec.submodule_search_locations if spec else None
+    files = [file for folder in folders or () for file in Path(folder).rglob("*.py")]
+    files += [Path(spec.origin)] if spec and spec.origin else []
+    return any(_MIDDLEWARE.encode() in file.read_bytes() for file in files if file.is_file())
 
 
 def _malformed(plugin: str, fault: str) -> PluginError:

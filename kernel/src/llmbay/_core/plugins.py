@@ -37,6 +37,10 @@ class Plugin(msgspec.Struct, frozen=True, eq=False):
     section: Section | None = None
     operations: tuple[Operation, ...] = ()
 
+    @property
+    def is_middleware(self) -> bool:
+        return "llmbay_middleware" in self.hooks
+
     def ask(self, hook: str, **arguments: Any) -> Any:
         return self.hooks[hook](**arguments) if hook in self.hooks else None
 
@@ -50,10 +54,10 @@ def plugin_failure(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def fail_closed(name: str, plugin: object, failure: str, has_settings: bool = False) -> None:
+def fail_closed(name: str, failure: str, *, is_middleware: bool, is_source: bool = False) -> None:
     """Middleware may be a guard, and without a source's settings a key may go to a default URL."""
-    if has_settings or hasattr(plugin, "llmbay_middleware"):
-        needed = "without its settings" if has_settings else "past its middleware"
+    if is_middleware or is_source:
+        needed = "without its settings" if is_source else "past its middleware"
         raise PluginError(
             f"Plugin {name!r} failed, and calls must not go {needed}: {failure}. "
             "Mend it, or leave it out with `disable=` or by uninstalling it."

@@ -144,7 +144,12 @@ class Runtime:
                 raise
             except Exception as error:
                 failure = self._broken[plugin.name] = plugin_failure(error)
-                fail_closed(plugin.name, plugin.instance, failure, plugin in self._sources)
+                fail_closed(
+                    plugin.name,
+                    failure,
+                    is_middleware=plugin.is_middleware,
+                    is_source=plugin in self._sources,
+                )
 
     def _enter(self, plugin: Plugin) -> None:
         stack, self._entering = ExitStack(), plugin
