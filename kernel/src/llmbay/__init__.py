@@ -18,7 +18,9 @@ from ._chat.tidying import Verbatim
 from ._client import AsyncKernel, Kernel
 from ._core.call import Call, Endpoint, EndpointChoice
 from ._core.credentials import Credential, Secret
+from ._core.endpoints import origin_of
 from ._core.errors import ErrorCode, LLMError, PluginError, RouteMoved, SettingsError
+from ._core.facts import ModelFacts
 from ._core.generation import Generation
 from ._core.hooks import hookimpl
 from ._core.host import Host, default_home
@@ -27,14 +29,14 @@ from ._core.operations import Assembler, BaseRequest, Operation
 from ._core.params import Params, deep_merge
 from ._core.relay import Relay
 from ._core.results import Delta, Done, Event, FailedAttempt, Record, Restart, Result, Spent, Usage
-from ._core.routes import ModelFacts, Route, RouteSettings, origin_of
+from ._core.route_settings import RouteSettings
+from ._core.routes import Route
 from ._core.settings import ANSWER_NEUTRAL, FieldError, Section, Settings, field_key
 from ._core.sources import SettingsSource
 from ._core.status import Status
 from ._core.tries import Tries
 from ._embed.request import EmbedOptions, EmbedRequest
 from ._embed.result import Embeddings
-from ._listing import ModelInfo
 from ._streams import AsyncStream, Stream
 from ._tools.calls import Problem, ProviderState, ToolCall, valid_unicode
 from ._tools.convert import ToolLike, to_tools
@@ -42,6 +44,7 @@ from ._tools.names import sent_name
 from ._tools.output import Output
 from ._tools.references import map_subschemas, resolve_ref
 from ._tools.tool import Tool, ToolError, VendorTool
+lazy from ._listing import ModelInfo
 
 __all__ = [
     "ANSWER_NEUTRAL",

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from ._core.call import Endpoint
 from ._core.errors import LLMError, RouteMoved
+from ._core.facts import ModelFacts
 from ._core.host import Host
 from ._core.plugins import Hook
-from ._core.routes import ModelFacts, Route
+from ._core.routes import Route
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The microkernel. It does not know what a message is, and imports none of the rooms beside it.
 
 Plugins:      hooks, plugins, loading
-Settings:     settings, params, routes, endpoints, layers, sections, fallbacks, sources
+Settings:     settings, layers, sections, fallbacks, sources
+Routes:       routes, route_settings, endpoints, params, facts
 Generations:  generation, live, status
 Keys:         credentials, keys, own
 A call:       operations, options, middleware, chain, call, relay, tries, bills, failures

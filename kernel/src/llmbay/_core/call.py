@@ -8,9 +8,10 @@ import msgspec
 
 from .credentials import Credential
 from .errors import LLMError
+from .facts import ModelFacts
 from .host import Host
 from .results import Result
-from .routes import ModelFacts, Route
+from .routes import Route
 
 
 class EndpointChoice(msgspec.Struct, frozen=True):

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn
 
+from .endpoints import origin_of
 from .errors import LLMError
-from .routes import origin_of
 
 _SHORTEST_REAL_KEY = 6  # placeholders such as "k" would blank out ordinary words
 

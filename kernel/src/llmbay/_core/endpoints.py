@@ -22,6 +22,13 @@ def plain_http_url(url: str | None) -> str:
     return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
 
 
+def origin_of(url: str) -> str:
+    """Scheme, host and port, as keys are bound to them: `https://llm.example.com`."""
+    parts = urlsplit(url.lower())
+    default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
+
+
 def a_name_and_not_a_key(name: str | None) -> str | None:
     if name is not None and (
         not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or re.search(r"[^\W_]{24}", name)

@@ -12,11 +12,12 @@ import pluggy
 
 from .call import Endpoint, EndpointChoice
 from .credentials import Secret
+from .facts import ModelFacts
 from .host import Host
 from .middleware import Middleware
 from .operations import BaseRequest, Operation
 from .results import Record
-from .routes import ModelFacts, Route
+from .routes import Route
 from .settings import Section
 
 hookspec = pluggy.HookspecMarker("llmbay")

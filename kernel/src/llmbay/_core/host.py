@@ -19,7 +19,8 @@ from .live import Reader
 from .loops import Closable
 from .operations import BaseRequest
 from .results import Record
-from .routes import Route, RouteSettings
+from .route_settings import RouteSettings
+from .routes import Route
 from .runtime import Runtime
 from .sources import SettingsSource
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from .routes import origin_of
+from .endpoints import origin_of
 from .settings import FieldPath, field_key
 
 _SECRETS = ("apikeyenv", "auth", "endpoints", "extraheaders", "headers")

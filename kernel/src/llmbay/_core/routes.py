@@ -5,164 +5,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
-
-from pydantic import ConfigDict, Field, PositiveInt, ValidationInfo, field_validator
+from typing import Any
 
 from .endpoints import (
-    EndpointSettings,
-    a_name_and_not_a_key,
-    completed,
-    plain_http_url,
-    some_endpoints,
+    origin_of,
 )
 from .errors import PluginError
-from .params import NO_PARAMS, Effort, Params
-from .settings import ANSWER_NEUTRAL
+from .facts import ModelFacts
+from .params import NO_PARAMS, Params
+from .route_settings import RouteSettings
 
-Feature = Literal[
-    "temperature",
-    "top_p",
-    "top_k",
-    "frequency_penalty",
-    "presence_penalty",
-    "user",
-    "stop",
-    "seed",
-    "logprobs",
-    "tool_choice",
-    "forced_tool_choice",
-    "parallel_tool_calls",
-    "tools",
-    "strict_tools",
-    "image_urls",
-    "document_urls",
-    "image_detail",
-    "speaker_names",
-    "prefill",
-]
 _DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 _MOST_REMEMBERED = 1024
 _SIGN_IN = "auth:"  # No stored key or exported variable can have a name that begins so.
-
-
-class _Extensible(Params):
-    # Unknown fields are refused before this applies, so the extras are other plugins' keys.
-    model_config = ConfigDict(extra="allow")
-
-    stream: Annotated[Literal["auto", "always", "never"] | None, ANSWER_NEUTRAL] = None
-    """Whether the server is asked for a stream. Under `auto`, the way of calling decides."""
-
-    def plugin_key(self, name: str) -> Any:
-        """The validated value of a key that a plugin's `Section` added, or None."""
-        return (self.model_extra or {}).get(name)
-
-
-class ModelFacts(_Extensible):
-    """What a model can do, and its default parameters. None means that nobody knows."""
-
-    _plugin_keys = "model_keys"
-
-    context_window: PositiveInt | None = None
-    """The tokens that input and output may take together."""
-    max_input: PositiveInt | None = None
-    """The most tokens of input."""
-    max_output: PositiveInt | None = None
-    """The most tokens of output."""
-    max_batch: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
-    """How many inputs one request may hold, where an operation takes many."""
-    max_batch_tokens: Annotated[PositiveInt | None, ANSWER_NEUTRAL] = None
-    """How many tokens such a request may hold, taking each byte for a token."""
-    reserves_max_tokens: bool | None = None
-    """Its vendor counts `max_tokens` against the rate limit, so `max_output` is no default."""
-    tools: bool | None = None
-    """It can call tools."""
-    images: bool | None = None
-    """It reads images."""
-    documents: bool | None = None
-    """It reads PDFs."""
-    json_schema: bool | None = Field(default=None, alias="schema")
-    """It can be held to a JSON Schema while decoding."""
-    json_mode: bool | None = None
-    """It can be held to JSON of any shape."""
-    cuts_prompts: bool | None = None
-    """Its server answers a prompt that is too long from a part of it, and does not say so."""
-    schema_with_tools: bool | None = None
-    """It can still call tools while it is held to a schema."""
-    schema_refs: bool | None = None
-    """Its server follows `$ref` in a tool's schema."""
-    efforts: tuple[Effort, ...] | None = None
-    """The values of `reasoning_effort` that it takes."""
-    default_effort: Effort | None = None
-    """The effort that it uses unasked."""
-    refuses: tuple[Feature, ...] = ()
-    """What it refuses or ignores, so that such a request raises `unsupported` unsent."""
-    refuses_while_reasoning: tuple[Feature, ...] = ()
-    """The same, unless its effort is `none`."""
-
-
-class RouteSettings(_Extensible):
-    """The fields that every route has. A backend subclasses it to add its own."""
-
-    _plugin_keys = "route_keys"
-
-    base_url: str | None = None
-    """The endpoint. An empty one is refused, and does not fall back to the vendor's."""
-    api_key_env: Annotated[str | None, ANSWER_NEUTRAL] = None
-    """The name of the key, never the key itself. A further route that names none sends none."""
-    endpoints: Annotated[tuple[EndpointSettings, ...] | None, ANSWER_NEUTRAL] = None
-    """Replicas of one server, or several keys for one, among which calls are shared."""
-    auth: Annotated[str | None, ANSWER_NEUTRAL] = None
-    """A way to sign in, such as `aws`, in place of a stored key."""
-    models: dict[str, ModelFacts] = Field(default_factory=dict)
-    """Facts and default parameters for each model id."""
-
-    _check_url = field_validator("base_url")(plain_http_url)
-    _check_name = field_validator("api_key_env")(a_name_and_not_a_key)
-    _check_endpoints = field_validator("endpoints")(some_endpoints)
-
-    def model_post_init(self, context: Any) -> None:
-        """A pool's first endpoint stands for it, so that no backend fills in a vendor's default."""
-        if self.endpoints:
-            endpoints = completed(self.endpoints, self.base_url, self.api_key_env)
-            first = endpoints[0]
-            filled = {"endpoints": endpoints, "api_key_env": first.api_key_env}
-            filled |= {"base_url": first.base_url} if first.base_url else {}
-            self.__dict__.update(filled)
-            self.model_fields_set.update(filled)
-
-    def without_headers(self) -> Self:
-        no_headers: dict[str, Any] = {"extra_headers": {}}
-        models = {name: facts.model_copy(update=no_headers) for name, facts in self.models.items()}
-        return self.model_copy(update=no_headers | {"models": models})
-
-    def without_credentials(self) -> Self:
-        """What holds at a URL that a call brings. A subclass takes out its own credentials."""
-        nothing = {"api_key_env": None, "auth": None, "endpoints": None}
-        return self.without_headers().model_copy(update=nothing)
-
-    @field_validator("auth")
-    @classmethod
-    def _in_place_of_a_key(cls, word: str | None, info: ValidationInfo) -> str | None:
-        if word is None:
-            return None
-        if not re.fullmatch("[A-Za-z-]{1,16}", word):
-            raise ValueError("expected a way to sign in, such as aws, entra or google")
-        is_named = info.data.get("api_key_env") not in (
-            None,
-            cls.model_fields["api_key_env"].default,
-        )
-        if is_named or any(each.api_key_env for each in info.data.get("endpoints") or ()):
-            raise ValueError("it takes the place of api_key_env; remove one, or set it to null")
-        return word.lower()
-
-
-def origin_of(url: str) -> str:
-    """Scheme, host and port, as keys are bound to them: `https://llm.example.com`."""
-    parts = urlsplit(url.lower())
-    default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
-    return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,10 @@
 No message built here repeats a value, because a value may be a key pasted in the wrong place.
 """
 
-import difflib
-import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
+lazy import difflib
 
 import msgspec
 import pydantic
@@ -20,7 +19,7 @@ ANSWER_NEUTRAL = "llmbay: this field cannot change an answer"
 
 def field_key(name: object) -> str:
     """What `base_url`, `baseURL` and `base-url` have in common."""
-    return re.sub("[-_]", "", str(name)).lower()
+    return str(name).replace("-", "").replace("_", "").lower()
 
 
 def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -13,11 +13,12 @@ from typing import Any
 
 from .._core.chain import Chain
 from .._core.errors import LLMError
+from .._core.facts import ModelFacts
 from .._core.failures import log_failure
 from .._core.host import Host
 from .._core.params import Params
 from .._core.results import Spent, Usage
-from .._core.routes import ModelFacts, Route
+from .._core.routes import Route
 from .operation import EMBED, LastRoute
 from .request import EmbedRequest
 from .result import Embeddings
