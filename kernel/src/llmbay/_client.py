@@ -26,12 +26,12 @@ from ._core.routes import Route
 from ._core.runtime import Runtime
 from ._core.status import Status
 from ._embed.operation import EMBED
-from ._embed.parts import embed
 from ._embed.request import EmbedOptions, EmbedRequest
 from ._embed.result import Embeddings
-from ._handles import Adapter, AdapterHandle, PluginHandle
-from ._listing import ModelInfo, list_models
 from ._streams import AsyncStream, Stream
+lazy from ._embed.parts import embed
+lazy from ._handles import Adapter, AdapterHandle, PluginHandle
+lazy from ._listing import ModelInfo, list_models
 
 _OPERATIONS = (CHAT, EMBED)
 

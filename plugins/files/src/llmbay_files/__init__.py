@@ -1,10 +1,10 @@
 """Read, watch and safely write the small files that people and llmbay both edit."""
 
 from ._disk import FileError, read_text, rewrite
-from ._edit import REMOVE, edit_yaml, edited
 from ._watched import Reading, WatchedFile
 from ._watcher import watched_at, watching
 from ._yaml import Document, parse_value, parse_yaml
+lazy from ._edit import REMOVE, edit_yaml, edited
 
 __all__ = [
     "REMOVE",

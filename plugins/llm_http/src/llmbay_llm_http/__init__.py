@@ -3,7 +3,6 @@
 from ._chat_request import ChatDialect, stream_chat
 from ._clouds import CloudModels, on_cloud, vertex_path
 from ._decoder import NOT_THE_PROTOCOL, Decoder, parse, provider_state
-from ._embedding import post_embed
 from ._encoding import (
     call_id,
     encoded,
@@ -18,8 +17,6 @@ from ._encoding import (
 )
 from ._extras import citations_from, cited_in, logprobs_from, other_fields
 from ._failures import VendorError
-from ._forwarding import Taping, Writers, forwarded_body
-from ._listing import list_models
 from ._schemas import (
     OPENAI_RULES,
     StrictRules,
@@ -43,6 +40,9 @@ from ._streaming import Post, ask, stream
 from ._tool_schemas import object_schema
 from ._usage import usage_from
 from ._workarounds import adopt, is_adopted
+lazy from ._embedding import post_embed
+lazy from ._forwarding import Taping, Writers, forwarded_body
+lazy from ._listing import list_models
 
 __all__ = [
     "NOT_THE_PROTOCOL",

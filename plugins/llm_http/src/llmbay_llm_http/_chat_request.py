@@ -44,10 +44,10 @@ from ._encoding import (
     result_text,
     split_system,
 )
-from ._forwarding import Taping, Writers, forwarded_body
 from ._schemas import function_fields, may_constrain, schema_format, tool_extras
 from ._streaming import Post, ask
 from ._workarounds import adopt, is_adopted
+lazy from ._forwarding import Taping, Writers, forwarded_body
 
 Extension = Literal["cache_control", "prompt_cache_breakpoint", "reasoning", "document_url"]
 

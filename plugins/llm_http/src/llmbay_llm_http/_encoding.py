@@ -27,6 +27,7 @@ from llmbay import (
 
 _FIXED = ("model", "stream", "n", "messages", "input", "contents")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_AN_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 
@@ -131,7 +132,7 @@ def call_id(original: str, short: bool = False) -> str:
 def object_arguments(call: ToolCall) -> str:
     """The arguments as a JSON object even when the model wrote none, since servers parse them."""
     try:
-        msgspec.json.decode(call.raw, type=dict[str, msgspec.Raw])
+        _AN_OBJECT.decode(call.raw)
     except msgspec.DecodeError, RecursionError:
         return msgspec.json.encode({"invalid_json": call.raw}).decode()
     return call.raw

@@ -28,9 +28,9 @@ from llmbay_llm_http import (
 )
 
 from . import _models
-from ._embeddings import embed
 from ._presets import ON_BEDROCK, PRESETS
-from ._responses_request import stream_responses
+lazy from ._embeddings import embed
+lazy from ._responses_request import stream_responses
 
 _PUBLIC_URL = "https://api.openai.com/v1"
 _PLAIN_DIALECT = ChatDialect.model_construct()

@@ -10,7 +10,7 @@ from ..request import Request
 
 _OLLAMAS_PORT = ":11434"
 # No vocabulary has many tokens longer than a word, or than three Chinese or Japanese characters.
-_WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s!-/:-@\[-`{-~\u2000-\u9fff]{1,16}")
+_WORD = r"[\u3040-\u9fff]{1,3}|[^\s!-/:-@\[-`{-~\u2000-\u9fff]{1,16}"
 _FEWEST_TOKENS_IN_A_WORD = 0.8
 _SMALLEST_WINDOW = 512  # tokens
 
@@ -37,7 +37,7 @@ def _words(blocks: Iterable[object]) -> int:
     words = 0
     for block in blocks:
         if isinstance(block, Text):
-            words += len(_WORD.findall(block.text))
+            words += len(re.findall(_WORD, block.text))
         elif isinstance(block, ToolResult):
             words += _words(block.content)
     return words

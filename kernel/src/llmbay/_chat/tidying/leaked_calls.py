@@ -63,6 +63,8 @@ def _has_markup(text: str, is_output: bool) -> bool:
 
 
 def _calls_by_name(text: str, request: Request) -> bool:
+    if '"name"' not in text and not text.endswith((")", "]", "`")):
+        return False  # This spares most answers a search that is slow on a long one.
     if request.output and _FIELD_OF_A_CALL.search(request.output.instruction):
         return False  # The caller has asked for something in the shape of a call.
     fenced = _FENCED.fullmatch(text)
