@@ -11,6 +11,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from dialects import request_fields
 from shapes import describe_vectors, passages
 
 
@@ -25,10 +26,11 @@ def _table_type():
 def _llmbay(urls, kernel_name):
     """The default plugins, a watched settings file and a key from the environment."""
     home = Path(tempfile.mkdtemp())
-    settings = {"openai": {"routes": {}}, "anthropic": {"routes": {}}}
+    settings = {section: {"routes": {}} for section in ("openai", "anthropic", "gemini")}
     for scheme in ("http", "https"):
         route = {"base_url": f"{urls[scheme]}/v1", "api_key_env": "BENCH_KEY"}
-        settings["anthropic"]["routes"][f"anthropic-{scheme}"] = route
+        for section in ("anthropic", "gemini"):
+            settings[section]["routes"][f"{section}-{scheme}"] = route
         for api in ("chat", "responses"):
             settings["openai"]["routes"][f"{api}-{scheme}"] = route | {"api": api}
     (home / "settings.yaml").write_text(json.dumps(settings))
@@ -99,6 +101,13 @@ def llmbay_sync(urls):
 def _sdk_outcome(job, reply):
     if job.kind == "vectors":
         return "".join(describe_vectors(item.embedding for item in reply.data))
+    match job.protocol:
+        case "responses":
+            return reply.output_text
+        case "anthropic":
+            return reply.content[0].text
+        case "gemini":
+            return reply.text
     return reply.choices[0].message.content
 
 
@@ -112,29 +121,49 @@ def _sdk(urls, prefix, aiohttp):
         base_url = urls[scheme] + ("/v1" if vendor == "OpenAI" else "")
         return getattr(module, prefix + vendor)(base_url=base_url, api_key="k", **transport)
 
+    @functools.cache
+    def google(scheme):
+        """Its async client takes aiohttp by itself, where that is installed."""
+        from google import genai
+
+        return genai.Client(api_key="k", http_options={"base_url": urls[scheme]})
+
+    def gemini(job, fields):
+        from google.genai import types
+
+        models = (google(job.scheme).aio if prefix else google(job.scheme)).models
+        create = models.generate_content_stream if job.streamed else models.generate_content
+        contents = [types.Content.model_validate(content) for content in fields["contents"]]
+        config = types.GenerateContentConfig(
+            tools=fields.get("tools"), automatic_function_calling={"disable": True}
+        )
+        return functools.partial(create, model=job.model, contents=contents, config=config)
+
     def chat_text(chunk):
         if chunk.choices:
             delta = chunk.choices[0].delta
             return delta.tool_calls[0].function.arguments if delta.tool_calls else delta.content
 
     def method(job):
+        fields = request_fields(job.protocol, job.messages, job.tools)
+        if job.protocol == "gemini":
+            return gemini(job, fields), lambda chunk: chunk.text
         given = {"model": job.model} | ({"stream": True} if job.streamed else {})
         if job.protocol == "anthropic":
             create = client("Anthropic", job.scheme).messages.create
-            call = functools.partial(create, messages=job.messages, max_tokens=8192, **given)
+            call = functools.partial(create, **fields, **given)
             return call, lambda event: event.type == "content_block_delta" and event.delta.text
         openai = client("OpenAI", job.scheme)
         if job.kind == "vectors":
             texts = passages(job.deltas)
             return functools.partial(openai.embeddings.create, input=texts, **given), None
         if job.protocol == "responses":
-            call = functools.partial(openai.responses.create, input=job.messages, **given)
+            call = functools.partial(openai.responses.create, **fields, **given)
             return call, lambda event: event.type == "response.output_text.delta" and event.delta
-        given |= {"messages": job.messages} | ({"tools": job.tools} if job.tools else {})
         create = openai.chat.completions.create
         if job.kind == "json":
             create = functools.partial(openai.chat.completions.parse, response_format=_table_type())
-        return functools.partial(create, **given), chat_text
+        return functools.partial(create, **fields, **given), chat_text
 
     return method
 

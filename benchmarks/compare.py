@@ -64,7 +64,7 @@ def show(table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=["core", "wide"])
+    parser.add_argument("suite", choices=["core", "protocols", "wide"])
     parser.add_argument("--llmbay", default=sys.executable, help="a Python that has llmbay")
     parser.add_argument("--sdks", default=sys.executable, help="a Python that has the SDKs")
     parser.add_argument("--rounds", type=int, default=3)

@@ -20,11 +20,16 @@ import trustme
 from llmbay_testing import ScriptedServer
 from shapes import DIMENSIONS, expected_pieces
 
+MODEL = re.compile(rb'["/]((?:text|json|call|vectors)-(\d+)-(\d+))[":]')
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\ntransfer-encoding: chunked\r\n\r\n"
 # What a real chunk carries besides its delta, and every client has to skip.
 BALLAST = (
     b'"created":1798900000,"service_tier":"default","system_fingerprint":"fp_0123456789",'
     b'"usage":null,"choices": [{"logprobs":null,'
+)
+GEMINI_BALLAST = (
+    b'0}],"usageMetadata":{"promptTokenCount":11,"totalTokenCount":11,'
+    b'"promptTokensDetails":[{"modality":"TEXT","tokenCount":11}]},"modelV'
 )
 
 
@@ -50,16 +55,19 @@ def frames(path, model, streamed):
     if kind == "vectors":
         return one_body(vectors(model, int(deltas)))
     pieces = expected_pieces(kind, int(deltas))
-    if not streamed:
+    if not streamed and path.endswith("/completions"):
         message = {"role": "assistant", "content": "".join(pieces)}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         whole = {"id": "1", "object": "chat.completion", "model": model, "choices": [choice]}
         return one_body(whole)
     with ScriptedServer() as maker:
         maker.answers(calls=[("tool_0", pieces)]) if kind == "call" else maker.answers(*pieces)
-        request = json.dumps({"model": model, "stream": True}).encode()
+        request = json.dumps({"model": model, "stream": streamed}).encode()
         with urllib.request.urlopen(maker.url + path, request) as reply:
-            body = reply.read().replace(b'"choices": [{', BALLAST)
+            body = reply.read()
+    if not streamed:
+        return one_body(json.loads(body))
+    body = body.replace(b'"choices": [{', BALLAST).replace(b'0}], "modelV', GEMINI_BALLAST)
     events = [chunked(event + b"\n\n") for event in body.split(b"\n\n")[:-1]]
     return [
         HEAD % b"text/event-stream" + events[0],
@@ -73,9 +81,10 @@ async def serve(reader, writer):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
-            model = re.search(rb'"((?:text|json|call|vectors)-(\d+)-(\d+))"', body)
-            streamed = re.search(rb'"stream": ?true', body) is not None
-            reply = frames(head.split()[1].decode(), model[1].decode(), streamed)
+            path = head.split()[1]  # Gemini names the model and the form there.
+            model = MODEL.search(path) or MODEL.search(body)
+            streamed = b":stream" in path or re.search(rb'"stream": ?true', body) is not None
+            reply = frames(path.decode(), model[1].decode(), streamed)
             deltas, gap = int(model[2]), int(model[3]) / 1000
             if not gap:
                 writer.write(b"".join(reply))

@@ -1,5 +1,6 @@
 """Runs one suite through one client, and prints its CPU cost for each workload as JSON."""
 
+import functools
 import json
 import os
 import resource
@@ -32,17 +33,24 @@ def core(driver, n):
         yield "300 at once, us", driver.cost(Job(deltas=n(50), gap_ms=20), 300, together=300)
 
 
-def wide(driver, n):
-    def warm(job, calls, together=1):
-        driver.cost(job, 1)
-        return driver.cost(job, calls, together)
+def protocols(driver, n):
+    for protocol in ("responses", "anthropic", "gemini"):
+        job = functools.partial(Job, protocol=protocol)
+        for size in (n(1), n(10)):
+            deltas, steps = 20 * size, 40 * size
+            yield (
+                f"{protocol} call, {deltas} deltas, us",
+                driver.warm(job(deltas=deltas), 200 // size),
+            )
+            whole = job(deltas=deltas, streamed=False)
+            yield f"{protocol} complete, {deltas} deltas, us", driver.warm(whole, 100)
+            step = job(messages=agent_history(steps), tools=tools(30))
+            yield f"{protocol} agent step {steps}, us", driver.warm(step, 50 // size)
+        yield f"{protocol} burst delta, us", driver.warm(job(deltas=n(3000)), 1) / n(3000)
 
-    for protocol in ("responses", "anthropic"):
-        yield f"{protocol} call, us", warm(Job(protocol=protocol), 100)
-        yield (
-            f"{protocol} burst delta, us",
-            warm(Job(deltas=n(5000), protocol=protocol), 2) / n(5000),
-        )
+
+def wide(driver, n):
+    warm = driver.warm
     yield "TLS call, us", warm(Job(scheme="https"), 100)
     yield "TLS paced delta, us", warm(Job(deltas=n(500), gap_ms=1, scheme="https"), 1) / n(500)
     for size in (n(1), n(10)):
@@ -106,6 +114,11 @@ class Driver:
             return [await one() for _ in range(calls)]
         return await asyncio.gather(*(one() for _ in range(calls)))
 
+    def warm(self, job, calls, together=1):
+        """The cost once a first call has been made."""
+        self.cost(job, 1)
+        return self.cost(job, calls, together)
+
     def cost(self, job, calls, together=1):
         """Microseconds of CPU for each call."""
         call = self.prepare(job)
@@ -124,6 +137,8 @@ if __name__ == "__main__":
     if suite == "wide":
         os.environ.update(SSL_CERT_FILE=urls["authority"])
     driver = Driver(name, urls)
-    figures = {"core": core, "wide": wide}[suite](driver, lambda size: round(size * scale))
+    figures = {"core": core, "protocols": protocols, "wide": wide}[suite](
+        driver, lambda size: round(size * scale)
+    )
     print(json.dumps(dict(figures)), flush=True)
     os._exit(0)  # some clients hold threads that would keep the process alive
