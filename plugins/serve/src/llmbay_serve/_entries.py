@@ -5,7 +5,6 @@ protocol, so it is kept in a form that any other protocol refuses by name.
 """
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -33,29 +32,6 @@ from ._signatures import is_signed_by_us
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESSENTIALS = ("role", "content", "type", "tool_call_id", "call_id", "output")
 _CHECKED = {*_ESSENTIALS, "id", "text", "tool_calls", "arguments"}
-_MOST_REMEMBERED = 2**22  # bytes of JSON in each of a memory's two halves
-_LARGEST_REMEMBERED = 2**17
-
-
-class Memory[T]:
-    """Remembers what was read lately, since an agent sends its history again at every step."""
-
-    def __init__(self, read: Callable[[bytes], T]) -> None:
-        self._read = read
-        self._newer: dict[bytes, T] = {}
-        self._older: dict[bytes, T] = {}
-        self._size = 0
-
-    def __call__(self, given: msgspec.Raw | bytes) -> T:
-        text = bytes(given)
-        if (found := self._newer.get(text)) is None:
-            found = self._older.get(text) or self._read(text)
-            if len(text) <= _LARGEST_REMEMBERED:
-                self._size += len(text) + 256  # What is read from it outweighs a short entry.
-                if self._size > _MOST_REMEMBERED:
-                    self._older, self._newer, self._size = self._newer, {}, 0
-                self._newer[text] = found
-        return found
 
 
 def read_entry(protocol: str, text: bytes) -> tuple[Original, Reach]:

@@ -23,6 +23,7 @@ from ._answers import StreamedAnswer, whole_answer
 from ._clients import Client, Clients
 from ._errors import describe
 from ._exchange import Exchange
+from ._memory import Memory
 from ._protocols import CHAT, MESSAGES, RESPONSES
 from ._reach import Reach, reach_of
 from ._reading import Asked, Reader
@@ -73,7 +74,8 @@ class Gateway:
         return settings
 
     def routes(self) -> list[BaseRoute]:
-        chat, responses, messages = map(Reader, (CHAT, RESPONSES, MESSAGES))
+        memory = Memory()
+        chat, responses, messages = (Reader(each, memory) for each in (CHAT, RESPONSES, MESSAGES))
         posts = {
             "/v1/chat/completions": _Path(self, "chat", partial(self._answer, chat)),
             "/v1/responses": _Path(self, "responses", partial(self._answer, responses)),

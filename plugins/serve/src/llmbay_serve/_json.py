@@ -36,4 +36,5 @@ def parse(text: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any] = _VALUE
 
 
 def rewritten(text: bytes) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(parse(text, _WITH_ALL_DIGITS)))
+    anew = msgspec.json.encode(parse(text, _WITH_ALL_DIGITS))
+    return msgspec.Raw(text if anew == text else anew)  # Both are remembered, so one copy will do.

@@ -1,8 +1,8 @@
 """Turn a request's body into the arguments of a kernel call."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
@@ -11,8 +11,9 @@ from llmbay import Forwarded, LLMError, Message, Options, Tool
 
 from ._access import refuse_misleading_names, refuse_own_endpoint
 from ._crossing import cross
-from ._entries import Memory, read_entry, read_tools
+from ._entries import read_entry, read_tools
 from ._json import ENTRIES, FIELDS, parse
+from ._memory import Memory
 from ._originals import Original, own_entries
 from ._protocols import Protocol
 from ._reach import Reach, reach_of
@@ -43,11 +44,10 @@ class Asked(msgspec.Struct):
 class Reader:
     """Reads the requests of one protocol."""
 
-    def __init__(self, protocol: Protocol) -> None:
-        self.protocol = protocol
+    def __init__(self, protocol: Protocol, memory: Memory) -> None:
+        self.protocol, self._memory = protocol, memory
         self._known_fields = {*_READ_HERE, *protocol.parameters}
-        self._entry = Memory(partial(read_entry, protocol.name))
-        self._tools = Memory(read_tools)
+        self._entry = partial(memory, partial(read_entry, protocol.name))
 
     def read(self, body: bytes, headers: Mapping[bytes, bytes]) -> Asked:
         protocol, written = self.protocol, parse(body, FIELDS)
@@ -57,7 +57,7 @@ class Reader:
         tools: list[Tool] = []
         tools_reach: Reach = ()
         if bytes(written.get("tools", b"null")) not in (b"null", b"[]"):
-            tools, tools_reach = self._tools(written.pop("tools"))
+            tools, tools_reach = self._memory(read_tools, bytes(written.pop("tools")))
         others = {name: parse(text) for name, text in written.items()}
         model, streams = others.pop("model", None), others.pop("stream", None)
         if type(streams) not in (bool, type(None)):
@@ -111,33 +111,53 @@ class Reader:
         if written is None and is_responses:
             return [_NOTHING], [], ()
         if is_responses and bytes(memoryview(written or b"")[:1]) == b'"':
-            text = parse(written or b"")
-            entry = msgspec.Raw(msgspec.json.encode({"role": "user", "content": text}))
-            return [Original((Message.user(text),), (entry,))], text, ()
+            asked = parse(written or b"")
+            entry = msgspec.Raw(msgspec.json.encode({"role": "user", "content": asked}))
+            return [Original((Message.user(asked),), (entry,))], asked, ()
         if not (entries := parse(written or b"[]", ENTRIES)) and not is_responses:
             raise Refusal(400, "`messages` must hold at least one message.")
+        texts = list(map(bytes, entries))
+        read: list[tuple[Original, Reach]] = []
+        try:
+            for text in texts:
+                read.append(self._entry(text))
+        except LLMError as error:
+            place = f"{self.protocol.history_field}[{len(read)}]"
+            raise Refusal(400, str(error).replace("messages[0]", place, 1)) from None
         originals: list[Original] = []
         reach: list[tuple[str, str]] = []
-        try:
-            for entry in entries:
-                original, its_reach = self._entry(entry)
-                originals.append(original)
-                reach += its_reach
-        except LLMError as error:
-            place = f"{self.protocol.history_field}[{len(originals)}]"
-            raise Refusal(400, str(error).replace("messages[0]", place, 1)) from None
-        if is_responses:
-            originals = _with_whole_turns(originals)
         own: list[msgspec.Raw] = []
-        can_be_sent = True
-        for position, original in enumerate(originals):
-            if original.entries is None:
-                message, its_reach = restored(original.messages[0])
-                originals[position], can_be_sent = Original((message,), None), False
-                reach += its_reach
-            else:
-                own += original.entries
-        return originals or [_NOTHING], own if can_be_sent else None, tuple(reach)
+        for position, end in _turns(read, is_responses):
+            original, its_reach = read[position]
+            if end - position > 1 or original.entries is None:
+                original, its_reach = self._memory(self._turn, *texts[position:end])
+            originals.append(original)
+            reach += its_reach
+            own += original.entries or ()
+        return originals or [_NOTHING], own if len(own) == len(texts) else None, tuple(reach)
+
+    def _turn(self, *texts: bytes) -> tuple[Original, Reach]:
+        """One answer as one message, and in its model's own form if we have signed it."""
+        items, reaches = zip(*map(self._entry, texts), strict=True)
+        reach = tuple(chain.from_iterable(reaches))
+        turn, *others = messages = [item.messages[0] for item in items]
+        if others:
+            blocks = tuple([block for message in messages for block in message.blocks])
+            extra = next(filter(None, (message.extra for message in messages)), None)
+            turn = Message("assistant", blocks, native=True, extra=extra)
+        if all(item.entries for item in items):
+            return Original((turn,), tuple([item.entries[0] for item in items])), reach
+        turn, signed_reach = restored(turn)
+        return Original((turn,), None), reach + signed_reach
+
+
+def _turns(read: list[tuple[Original, Reach]], has_items: bool) -> Iterable[tuple[int, int]]:
+    """Where each turn starts and ends. Only Responses spreads an answer over several entries."""
+    if not has_items:
+        return pairwise(range(len(read) + 1))
+    in_answer = [original.messages[0].role == "assistant" for original, _ in read]
+    starts = [n for n, inside in enumerate(in_answer) if not (n and inside and in_answer[n - 1])]
+    return pairwise([*starts, len(read)])
 
 
 def _take_parameters(
@@ -154,18 +174,3 @@ def _take_parameters(
             elif (value := read(others[field])) is not None:
                 params[name], spelling[field], fields[field] = value, name, others.pop(field)
     return params, spelling
-
-
-def _with_whole_turns(originals: list[Original]) -> list[Original]:
-    """The items of one answer become one message, as every other protocol has it."""
-    joined: list[Original] = []
-    for in_answer, group in groupby(originals, lambda each: each.messages[0].role == "assistant"):
-        run = list(group)
-        if in_answer and len(run) > 1:
-            blocks = [block for each in run for block in each.messages[0].blocks]
-            extra = next(filter(None, (each.messages[0].extra for each in run)), None)
-            turn = Message("assistant", tuple(blocks), native=True, extra=extra)
-            entries = tuple([entry for each in run for entry in each.entries or ()])
-            run = [Original((turn,), entries if len(entries) == len(run) else None)]
-        joined += run
-    return joined
