@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -37,10 +38,10 @@ def wait_until(condition):
 
 
 @contextlib.contextmanager
-def serving(log, *options):
+def serving(log, *options, program=("-m", "llmbay_cli")):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "llmbay_cli", "serve", "--port", str(port), *options]
+    command = [sys.executable, *program, "serve", "--port", str(port), *options]
     with log.open("w") as output:
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
     try:
@@ -130,3 +131,34 @@ def test_endpoint_and_key_move_under_load_on_two_workers(log, monkeypatch):
     assert set(answers) == {"old", "new"}
     assert {request.key for request in old.requests} == {"old-key"}
     assert {request.key for request in new.requests} == {"new-key"}
+
+
+def test_a_shells_low_limit_on_open_files_does_not_limit_the_streams(log):
+    usual, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, allowed))
+    try:
+        with serving(log) as (process, _):
+            assert process.rlimit(resource.RLIMIT_NOFILE)[0] == min(allowed, 65_536)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (usual, allowed))
+
+
+def test_a_connection_that_sends_no_whole_head_is_closed(log, upstream, monkeypatch):
+    monkeypatch.setenv("LLMBAY_SERVE_KEY", KEY)
+    upstream.answers("Li", "ma", hold_after=1)
+    impatient = "import llmbay_cli, llmbay_serve_cli as s; s._LONGEST_IDLE = 1; llmbay_cli.main()"
+
+    with serving(log, program=("-c", impatient)) as (_, gateway):
+        answer = gateway.open("chat", question("chat", stream=True)).getresponse()
+        used = gateway.open("/health")
+        used.getresponse().read()
+        silent, stalled = (socket.create_connection(("127.0.0.1", gateway.port)) for _ in range(2))
+        for connection in (used.sock, stalled):
+            connection.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: h\r\n")
+
+        for connection in (used.sock, silent, stalled):
+            with connection:
+                connection.settimeout(20)
+                assert connection.recv(1) == b""
+        upstream.release()
+        assert answer.read().endswith(b"[DONE]\n\n")

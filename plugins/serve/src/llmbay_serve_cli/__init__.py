@@ -1,8 +1,11 @@
 """The `llmbay serve` command."""
 
+import contextlib
 import gc
+import sys
 lazy import asyncio
 lazy import os
+lazy import resource
 lazy import secrets
 
 import click
@@ -11,6 +14,12 @@ lazy import uvicorn
 lazy from llmbay import AsyncKernel
 lazy from llmbay_credentials_local import Keys
 lazy from llmbay_serve import ADMIN_KEY_NAME, KEY_NAME, create_app
+
+lazy from ._connection import Connection
+
+# Seconds. Clients and load balancers keep an idle connection for less, so that they close first.
+_LONGEST_IDLE = 75
+_MOST_OPEN_FILES = 65_536
 
 
 @click.command()
@@ -28,6 +37,7 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
     Clients show the key in LLMBAY_SERVE_KEY. If there is none, one is made, stored and shown.
     """
     _collect_garbage_rarely()
+    _allow_many_connections()
     _provide_key()
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     click.echo(f"Serving {address}/v1 to OpenAI clients, and {address} to Anthropic's.", err=True)
@@ -39,14 +49,14 @@ def serve(host: str, port: int, workers: int, admin: bool) -> None:
         host=host,
         port=port,
         workers=workers,
+        http=Connection,
         ws="none",
         lifespan="on",
         log_level="warning",
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        # Longer than clients and load balancers keep an idle connection, so that they close first.
-        timeout_keep_alive=75,
+        timeout_keep_alive=_LONGEST_IDLE,
     )
 
 
@@ -58,6 +68,15 @@ def _worker_app() -> object:
 def _collect_garbage_rarely() -> None:
     """At Python's usual pace, the objects of streams in flight are searched again and again."""
     gc.set_threshold(20_000)
+
+
+def _allow_many_connections() -> None:
+    """A stream takes two sockets, and most shells start a program with room for 1,024 files."""
+    if sys.platform != "win32":
+        usual, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # macOS has a further limit of its own.
+            wanted = max(usual, min(allowed, _MOST_OPEN_FILES))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, allowed))
 
 
 def _provide_key() -> None:
