@@ -3,9 +3,9 @@
 from ._anthropic import MessagesWriter
 from ._chat import ChatWriter
 from ._responses import ResponsesWriter
-from ._writer import AnswerWriter
+from ._writer import AnswerWriter, token_bytes
 
-__all__ = ["AnswerWriter", "writer_for"]
+__all__ = ["AnswerWriter", "token_bytes", "writer_for"]
 
 _WRITERS: dict[str, type[AnswerWriter]] = {
     "chat": ChatWriter,

@@ -1,11 +1,11 @@
 """Write an answer of Anthropic's Messages protocol."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 
-from llmbay import FinishReason, Usage
+from llmbay import Citation, FinishReason, TokenLogprob, Usage
 
 from ._writer import AnswerWriter, Json
 
@@ -32,11 +32,28 @@ class MessagesWriter(AnswerWriter):
                 self._open = event["content_block"]["type"]
             elif event.get("type") == "content_block_stop":
                 self._open = None
+            self.citations_sent += bool((event.get("delta") or {}).get("citation"))
 
     def text(self, text: str, is_refusal: bool = False) -> None:
         if self._open != "text":
             self._begin({"type": "text", "text": ""})
         self._write("text_delta", "text", text)
+
+    def cite(self, citation: Citation, passage: range) -> None:
+        if self._open != "text":
+            self._begin({"type": "text", "text": ""})
+        fields = _location(citation, self.default_signature)
+        block = self._blocks[-1][0]
+        block["citations"] = block.get("citations") or []
+        block["citations"].append(fields)
+        self._event("delta", delta={"type": "citations_delta", "citation": fields})
+
+    def end_passage(self) -> None:
+        if self._open == "text":
+            self._stop()
+
+    def logprobs(self, tokens: Sequence[TokenLogprob]) -> None:
+        """This protocol has none."""
 
     def reasoning(self, text: str) -> None:
         if self._open != "thinking":
@@ -64,6 +81,7 @@ class MessagesWriter(AnswerWriter):
         has_calls = any(block["type"] == "tool_use" for block, _ in self._blocks)
         clean = "tool_use" if has_calls else "end_turn"
         ending = {"stop_reason": _REASONS.get(reason, clean), "stop_sequence": None}
+        ending |= self.own_ending
         self._message |= ending | {"usage": _counts(usage)}
         self.events.append({"type": "message_delta", "delta": ending, "usage": _counts(usage)})
         self.events.append({"type": "message_stop"})
@@ -92,6 +110,15 @@ class MessagesWriter(AnswerWriter):
     def _event(self, kind: str, **fields: Any) -> None:
         index = len(self._blocks) - 1
         self.events.append({"type": f"content_block_{kind}", "index": index, **fields})
+
+
+def _location(citation: Citation, signature: str) -> Json:
+    fields = citation.details
+    if not str(fields.get("type")).endswith("_location"):
+        fields = {"type": "web_search_result_location", "encrypted_index": signature}
+    title = "document_title" if "document_index" in fields else "title"
+    url = {"url": citation.url or ""} if "encrypted_index" in fields else {}
+    return fields | url | {title: citation.title, "cited_text": citation.cited_text or ""}
 
 
 def _whole(block: Json, pieces: list[str]) -> Json:

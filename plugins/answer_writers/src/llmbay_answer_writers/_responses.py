@@ -1,12 +1,13 @@
 """Write an answer of OpenAI's Responses protocol. Each message and thought has one part."""
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from llmbay import FinishReason, Usage
+from llmbay import Citation, FinishReason, TokenLogprob, Usage
 
-from ._writer import AnswerWriter, Json, openai_counts
+from ._writer import AnswerWriter, Json, openai_annotation, openai_counts, openai_logprob
 
 _CUT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -29,6 +30,7 @@ _PARTS = {
         "reasoning", "summary", "summary_text", "text", "reasoning_summary_part"
     ),
 }
+_SAID = ("output_text", "refusal")
 _ARGUMENTS = "function_call_arguments"
 
 
@@ -44,6 +46,10 @@ class ResponsesWriter(AnswerWriter):
         self._kind: str | None = None
         """What is being written into the open item, as its events name it."""
         self._pieces: list[str] = []
+        self._notes: dict[str, list[Json]] = defaultdict(list)
+        """The annotations and log probabilities of the open part."""
+        self._length = self._length_before_part = 0
+        """Of the answer's text."""
         self._sequence = 0
         self._has_refused = False
 
@@ -64,14 +70,30 @@ class ResponsesWriter(AnswerWriter):
             elif kind in _PARTS and step == "delta":
                 self._kind = kind
                 self._pieces.append(event["delta"])
+                self._length += len(event["delta"]) if kind in _SAID else 0
             elif kind.endswith("_part") and step == "done" and self._item:
                 holder = "content" if kind == "content_part" else "summary"
                 self._item[holder] = [*(self._item.get(holder) or ()), event["part"]]
+                self.citations_sent += len(event["part"].get("annotations") or ())
+                self._length_before_part = self._length
                 self._kind, self._pieces = None, []
 
     def text(self, text: str, is_refusal: bool = False) -> None:
         self._has_refused |= is_refusal
         self._write("refusal" if is_refusal else "output_text", text)
+        self._length += len(text)
+
+    def cite(self, citation: Citation, passage: range) -> None:
+        self._open("output_text")
+        earlier = self._notes["annotations"]
+        note = openai_annotation(citation, passage, self._length_before_part)
+        place = self._place() | {"annotation_index": len(earlier)}
+        self._event("output_text.annotation.added", **place, annotation=note)
+        earlier.append(note)
+
+    def logprobs(self, tokens: Sequence[TokenLogprob]) -> None:
+        self._open("output_text")
+        self._notes["logprobs"] = list(map(openai_logprob, tokens))
 
     def reasoning(self, text: str) -> None:
         is_raw = self._kind == "reasoning_text"
@@ -125,12 +147,15 @@ class ResponsesWriter(AnswerWriter):
         self._item = item
         self._event("output_item.added", output_index=len(self._done), item=item)
 
-    def _write(self, kind: str, text: str) -> None:
+    def _open(self, kind: str) -> None:
         if self._kind != kind:
             part = _PARTS[kind]
             self._begin(self._blank(part.item))
             self._kind = kind
             self._event(f"{part.event}.added", **self._place(), part=_filled(part, ""))
+
+    def _write(self, kind: str, text: str) -> None:
+        self._open(kind)
         self._pieces.append(text)
         self._event(f"{kind}.delta", **self._place(), delta=text)
 
@@ -145,9 +170,11 @@ class ResponsesWriter(AnswerWriter):
                 self._event(f"{_ARGUMENTS}.done", **self._place(), **named)
         elif self._kind:
             part = _PARTS[self._kind]
-            item[part.holder] = [*(item.get(part.holder) or ()), _filled(part, written)]
-            self._event(f"{self._kind}.done", **self._place(), **{part.field: written})
-            self._event(f"{part.event}.done", **self._place(), part=_filled(part, written))
+            filled = _filled(part, written) | self._notes
+            item[part.holder] = [*(item.get(part.holder) or ()), filled]
+            said = {name: filled[name] for name in (part.field, "logprobs") if name in filled}
+            self._event(f"{self._kind}.done", **self._place() | said)
+            self._event(f"{part.event}.done", **self._place(), part=filled)
         if item["type"] == "message":
             item["status"] = status
         elif item["type"] == "reasoning" and (signature := signature or self.default_signature):
@@ -155,6 +182,8 @@ class ResponsesWriter(AnswerWriter):
         self._event("output_item.done", output_index=len(self._done), item=item)
         self._done.append(item)
         self._item, self._kind, self._pieces = None, None, []
+        self._notes.clear()
+        self._length_before_part = self._length
 
     def _place(self) -> Json:
         assert self._item

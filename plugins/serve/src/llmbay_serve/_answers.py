@@ -5,11 +5,14 @@ through. From the first difference on, the answer is written anew.
 """
 
 import os
+from collections import deque
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from llmbay import (
+    Block,
     Delta,
     Opaque,
     Reasoning,
@@ -29,8 +32,15 @@ from ._protocols import inner
 from ._reading import Asked
 from ._refusal import Refusal
 from ._signatures import MARK, signature_for
+from ._text_notes import passages, write_citations, write_logprobs, write_passage
 
 Said = TextDelta | ReasoningDelta
+_SHOWN = attrgetter("message", "finish_reason", "logprobs")
+_ENDINGS_OF_MESSAGES = {
+    "stop_sequence": "stop",
+    "pause_turn": "length",
+    "model_context_window_exceeded": "length",
+}
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -47,15 +57,21 @@ def whole_answer(asked: Asked, reply: Reply) -> bytes:
     writer = _writer(asked, reply.served_model or reply.model)
     signature, blocks = _signature(asked, reply), reply.message.blocks
     thoughts = [block for block in blocks if type(block) is Reasoning and block.text]
+    waiting = deque(passages(reply))
     for block in blocks:
-        if isinstance(block, Text) and block.text:
-            writer.text(block.text, is_refusal=reply.finish_reason == "refusal")
+        if isinstance(block, Text):
+            _, passage = waiting.popleft()
+            write_passage(writer, block, passage, is_refusal=reply.finish_reason == "refusal")
+            if not waiting:
+                write_logprobs(
+                    writer, reply, reply.text, _is_as_made(reply, asked.forwarded.replies)
+                )
         elif isinstance(block, Reasoning) and block.text:
             writer.reasoning(block.text)
             if signature and block is thoughts[-1]:
                 writer.sign(signature)
-        elif isinstance(block, Opaque) and block.state.protocol == asked.forwarded.protocol:
-            writer.own_block(parse(block.state.data.encode()))
+        elif fields := _own_block(asked, block):
+            writer.own_block(fields)
     _end(writer, asked, reply, None if thoughts else signature)
     # A client may refer to the answer by its vendor's id.
     own_id = reply.details.get("id") if _has_own_protocol(asked, reply) else None
@@ -72,6 +88,8 @@ class StreamedAnswer:
         self._writer: AnswerWriter | None = None
         self._texts: list[str] = []
         self._thoughts: list[str] = []
+        self._begun: set[tuple[object, ...]] = set()
+        """The blocks that went out in the server's own events."""
 
     @property
     def more_is_at_hand(self) -> bool:
@@ -103,8 +121,15 @@ class StreamedAnswer:
             writer.reasoning(thought)
         if text:
             writer.text(text)
-        # A signature holds the reasoning, so it must not bring back what a delta was rid of.
+        write_citations(writer, reply)
+        shown = "".join([*self._texts, text])
         is_shown_whole = "".join([*self._thoughts, thought]).split() == reply.reasoning.split()
+        is_as_made = is_shown_whole and shown == reply.text and _is_as_made(reply, made)
+        write_logprobs(writer, reply, shown, is_as_made)
+        for block in reply.message.blocks:
+            if (fields := _own_block(self._asked, block)) and _identity(fields) not in self._begun:
+                writer.own_block(fields)
+        # A signature holds the reasoning, so it must not bring back what a delta was rid of.
         _end(writer, self._asked, reply, _signature(self._asked, reply) if is_shown_whole else None)
         return writer.take() + writer.closing_line
 
@@ -115,6 +140,7 @@ class StreamedAnswer:
         sent = self._playback.sent() if self._playback else []
         if sent:
             writer.resume(sent)
+            self._begun = {_identity(e.get("content_block") or e.get("item") or {}) for e in sent}
         else:
             writer.start(Usage(0, 0))
         for delta in self._playback.unsent if self._playback else ():
@@ -215,6 +241,17 @@ def _is_only_usage(data: bytes) -> bool:
     return bool(chunk.get("usage") and not chunk.get("choices"))
 
 
+def _own_block(asked: Asked, block: Block) -> dict[str, Any] | None:
+    """The fields of a block that only the client's protocol has, such as a search by the server."""
+    if isinstance(block, Opaque) and block.state.protocol == asked.forwarded.protocol:
+        return dict(parse(block.state.data.encode()))
+    return None
+
+
+def _identity(block: dict[str, Any]) -> tuple[object, ...]:
+    return block.get("type"), block.get("id") or block.get("tool_use_id")
+
+
 def _has_own_protocol(asked: Asked, reply: Reply) -> bool:
     return any(tape.request.model == reply.model for tape in asked.forwarded.tapes)
 
@@ -238,8 +275,11 @@ def _signature(asked: Asked, reply: Reply) -> str | None:
 
 
 def _is_unchanged(tape: Tape, reply: Reply) -> bool:
-    made = tape.reply
-    return bool(made and (made.message, made.finish_reason) == (reply.message, reply.finish_reason))
+    return tape.reply is not None and _is_as_made(reply, [tape.reply])
+
+
+def _is_as_made(reply: Reply, made: list[Reply]) -> bool:
+    return _SHOWN(reply) in map(_SHOWN, made)
 
 
 def _writer(asked: Asked, model: str) -> AnswerWriter:
@@ -268,6 +308,9 @@ def _end(writer: AnswerWriter, asked: Asked, reply: Reply, signature: str | None
     usage = reply.usage
     if protocol == "anthropic":
         usage = usage or Usage(0, 0)  # Its SDK fails without one.
+        if _ENDINGS_OF_MESSAGES.get(raw := reply.raw_finish_reason or "") == reply.finish_reason:
+            sequence = reply.details.get("stop_sequence")
+            writer.own_ending = {"stop_reason": raw, "stop_sequence": sequence}
     elif protocol == "chat" and asked.streams:
         usage = usage if inner(asked.others, "stream_options", "include_usage") else None
     writer.end(reply.finish_reason, usage)

@@ -17,7 +17,8 @@ from ._reach import Reach, reach_of_entry
 from ._refusal import Refusal
 
 MARK = "llmbay-1."
-"""By itself, it signs reasoning that the outline of the same answer speaks for."""
+"""By itself, it signs reasoning that the outline of the same answer speaks for, or a citation
+from another vendor, which the client's own would refuse."""
 _OURS = re.compile(rf'"{re.escape(MARK)}([A-Za-z0-9_=-]*)"')
 
 
@@ -55,7 +56,7 @@ def is_signed_by_us(message: Message) -> bool:
 
 
 def _signatures(message: Message) -> list[str]:
-    states = [block.state for block in message.blocks if type(block) is Reasoning]
+    states = [block.state for block in message.blocks if isinstance(block, (Reasoning, Text))]
     return [found for state in states if state for found in _OURS.findall(state.data)]
 
 
