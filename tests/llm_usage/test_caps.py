@@ -3,6 +3,8 @@ import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -178,6 +180,37 @@ def test_a_hold_lasts_as_long_as_its_process_and_is_then_charged(
         lost, ok = totals(kernel, by=["outcome"])
     assert (lost.group, lost.attempts, ok.attempts) == ({"outcome": "lost"}, 1, 1)
     assert (lost.cost, lost.estimated_cost) == (0, pytest.approx(1.14))  # what it had reserved
+
+
+def test_an_attempt_that_was_taken_for_lost_is_charged_once(
+    scripted_model, database_url, monkeypatch
+):
+    scripted_model.answers("ok", hold_after=0, usage=Usage(100, 1)).answers("ok")
+    capped = settings(database_url=database_url, caps={"acme": {"per_day": 100}})
+    with Kernel(capped, [scripted_model]) as cut_off, ThreadPoolExecutor() as threads:
+        call = threads.submit(cut_off.complete, PROMPT, tenant="acme")
+        scripted_model.wait_for_requests(1)
+        with monkeypatch.context() as later, Kernel(capped, [scripted_model]) as other:
+            later.setattr(time, "time", lambda now=time.time: now() + 61)
+            other.complete("Hi")
+            assert totals(other, tenant="acme")[0].estimated_attempts == 1
+        scripted_model.release()
+        call.result()
+        [total] = totals(cut_off, tenant="acme")
+        [recent] = totals(cut_off, tenant="acme", since=datetime.now(UTC) - timedelta(minutes=1))
+    for found in (total, recent):
+        assert (found.attempts, found.cost, found.estimated_cost) == (1, 2, 0)
+
+
+@pytest.mark.parametrize("cut", [None, {"per_day": None}])
+def test_a_cap_that_is_half_written_does_not_lift_the_default(scripted_model, cut):
+    with Kernel(settings(default_cap={"per_day": 0}), [scripted_model]) as kernel:
+        source = kernel.host.source("file", 1)
+        source.publish({"usage": {"caps": {"acme": cut}}})
+        refusal(kernel)
+        assert "{} for no cap" in str(kernel.status().refused)
+        source.publish({"usage": {"caps": {"acme": {}}}})
+        kernel.complete("Hi", tenant="acme")
 
 
 @pytest.mark.postgres

@@ -145,6 +145,34 @@ next(pieces := kernel.stream("last").text())
     assert b"diary" not in (llmbay_home / "usage" / "usage.sqlite").read_bytes()
 
 
+def test_a_pool_that_kills_its_workers_loses_no_row():
+    program = """
+import multiprocessing, time
+from llmbay import Kernel, LLMError
+from llmbay_database import Database
+from llmbay_testing import ScriptedModel
+
+connect = Database.connect
+Database.connect = lambda database: time.sleep(0.2) or connect(database)  # a slow disk
+model = ScriptedModel().fails("invalid_request").answers("Li", "ma").answers("Li", "ma")
+kernel = Kernel({"model": "scripted/m", "usage": {"enabled": True}}, [model])
+
+def ask():
+    try:
+        kernel.complete("Hi")
+    except LLMError:
+        with kernel.stream("Hi") as stream:
+            next(stream.text())
+    kernel.complete("Hi")
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(ask)
+"""
+    subprocess.run([sys.executable, "-Wignore::DeprecationWarning", "-c", program], check=True)
+    with Kernel() as kernel:
+        assert [each.attempts for each in totals(kernel)] == [3]
+
+
 def test_the_command_prints_a_safe_table_json_and_csv(scripted_model):
     def usage(*arguments):
         return CliRunner().invoke(main, ["usage", "--since", "yesterday", *arguments])

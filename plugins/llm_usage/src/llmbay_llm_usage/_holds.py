@@ -16,7 +16,7 @@ from llmbay_database import Conflict, Connection
 from llmbay_tokens import Charge
 
 from ._settings import Cap
-from ._tables import Attempt, add, day_of, insert
+from ._tables import Attempt, add, day_of, insert, lost_id
 
 _WAIT_FOR_OTHERS = 1.0  # seconds
 _ROUNDING = 1e-12  # dollars; a sum of floats must not refuse a call that fits exactly
@@ -82,7 +82,7 @@ def write_off_expired(connection: Connection) -> None:
         spent = Spent(model, Usage(0, 0, estimated=True))
         charge = Charge(spent, datetime.fromtimestamp(began, UTC), dollars)
         lost.append(
-            Attempt(f"{hold}-lost", began, tenant, route, endpoint, model, charge=charge, hold=hold)
+            Attempt(lost_id(hold), began, tenant, route, endpoint, model, charge=charge, hold=hold)
         )
     if lost:
         with suppress(Conflict):  # another process was quicker

@@ -51,12 +51,17 @@ async def metered(
             attempt.charge = _charge(request, spent, reply, is_capped=cap is not None)
         writer.add(attempt)
 
+    async def end() -> None:
+        if attempt.id in writer.unfinished:
+            note()
+            await writer.make_safe()
+
     writer.unfinished[attempt.id] = note
     try:
         async for event in call_next(request):
             if type(event) is Done:  # whoever reads it may call again before closing this
                 outcome, reply = "ok", event.reply
-                note()
+                await end()
             yield event
     except RouteMoved:
         outcome = "route_moved"
@@ -68,7 +73,7 @@ async def metered(
         outcome = "error"
         raise
     finally:
-        note()
+        await end()
 
 
 async def _cost_of_input(request: BaseRequest) -> float:

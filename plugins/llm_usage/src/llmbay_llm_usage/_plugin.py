@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
-lazy from multiprocessing import parent_process, util
+lazy from multiprocessing import current_process, parent_process, util
 
 from llmbay import (
     AsyncKernel,
@@ -71,11 +71,12 @@ class UsageLedger:
         return metered(writer, cap, request, call_next)
 
     def _open(self, place: Path | str, lease: float) -> Writer:
-        writer = Writer(self._host, Database(place, SCHEMA), lease)
+        # A daemon of multiprocessing, such as a Pool's worker, is killed once it has its result.
+        may_be_killed = current_process().daemon
+        writer = Writer(self._host, Database(place, SCHEMA), lease, may_be_killed)
         self._at_close.callback(writer.close)
         if parent_process():
-            # A worker of multiprocessing ends without closing its kernel, or is terminated.
-            writer.gathers = False
+            # Any other worker of multiprocessing ends without closing its kernel.
             self._at_close.callback(util.Finalize(None, writer.flush, exitpriority=0).cancel)
         return writer
 

@@ -1,8 +1,16 @@
 """The `usage:` section."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import Field, NonNegativeFloat, SecretStr, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from llmbay import Settings
 lazy from llmbay_database import check_url
@@ -18,6 +26,14 @@ class Cap(Settings):
     """For each day of UTC."""
     per_month: NonNegativeFloat | None = None
     """For each month of UTC."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_half_written(cls, given: Any, info: ValidationInfo) -> Any:
+        values = list(given.values()) if isinstance(given, Mapping) else [given]
+        if info.context and values and all(value is None for value in values):
+            raise ValueError("it has no amount; write per_day or per_month, or {} for no cap")
+        return given
 
     @field_validator("per_day", "per_month", mode="before")
     @classmethod

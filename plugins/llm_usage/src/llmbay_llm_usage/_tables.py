@@ -115,8 +115,24 @@ def add(connection: Connection, attempts: Sequence[Attempt]) -> None:
         insert(connection, "llmbay_usage", rows)
         insert(connection, "llmbay_usage_days", sums, _ADD_TO_DAY)
         release(connection, [attempt.hold for attempt in attempts if attempt.hold])
+        _take_back_lost(connection, [each.id for each in attempts if each.hold == each.id])
 
     connection.atomically(write)
+
+
+def lost_id(hold: str) -> str:
+    return f"{hold}-lost"
+
+
+def _take_back_lost(connection: Connection, holds: Sequence[str]) -> None:
+    """A process that was cut off is taken for dead. Its real rows replace what was charged then."""
+    if not holds:
+        return
+    those = f"FROM llmbay_usage WHERE id IN ({', '.join('?' * len(holds))})"
+    ids, negated = list(map(lost_id, holds)), [f"-{name}" for name in AMOUNTS]
+    for row in connection.query(f"SELECT id, {', '.join([*LABELS, *negated])} {those}", ids):
+        insert(connection, "llmbay_usage_days", [row[1:]], _ADD_TO_DAY)
+        connection.write("DELETE FROM llmbay_usage WHERE id = ?", [row[:1]])
 
 
 def release(connection: Connection, holds: Sequence[str]) -> None:

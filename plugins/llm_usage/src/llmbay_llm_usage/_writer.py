@@ -1,4 +1,4 @@
-"""The thread that does one database's writing, so that no call waits for a row.
+"""The thread that does one database's writing, so that a call need not wait for its row.
 
 Rows are written before reservations are decided, so a cap sees all that this kernel has spent.
 """
@@ -23,18 +23,17 @@ from ._tables import LOST, Attempt, add, release
 
 _GATHERING = 0.2  # seconds for which rows are collected, to share one flush
 _TRY_AGAIN_AFTER = 1.0  # seconds
-_PATIENCE = 10.0  # seconds that a capped call waits for the database, or a flush for progress
+_PATIENCE = 10.0  # seconds that a call waits for the database, or a flush for progress
 _IDLE_CONNECTION = 300.0  # seconds
 
 
 class Writer:
-    def __init__(self, host: Host, database: Database, lease: float) -> None:
+    def __init__(self, host: Host, database: Database, lease: float, may_be_killed: bool) -> None:
         self._host, self._database, self.lease = host, database, lease
+        self._may_be_killed = may_be_killed
         self.backlog = Backlog()
         self.unfinished: dict[str, Callable[[], None]] = {}
         """For each attempt in flight, what adds its row as it stands."""
-        self.gathers = True
-        """Whether rows may wait a moment for others."""
         self._asked: deque[tuple[Hold, futures.Future[LLMError | None]]] = deque()
         self._withdrawn: deque[str] = deque()
         self._flushes: deque[futures.Future[None]] = deque()
@@ -52,7 +51,7 @@ class Writer:
 
     def add(self, attempt: Attempt) -> None:
         self.backlog.add(attempt)
-        is_urgent = attempt.hold or not self.gathers or len(self.backlog) == BATCH
+        is_urgent = attempt.hold or len(self.backlog) == BATCH
         if self._closing or (is_urgent and not self._fault):
             self._wake()
         elif self._is_idle:
@@ -80,9 +79,12 @@ class Writer:
 
     def flush(self) -> None:
         """Block until the rows so far are written, or until writing has failed or stalled."""
-        self._flushes.append(done := futures.Future[None]())
-        self._wake()
-        self._wait_for(done)
+        self._wait_for(self._begin_flush())
+
+    async def make_safe(self) -> None:
+        """Where no later moment can be counted on, wait until the rows so far are written."""
+        if self._may_be_killed and self.backlog and not self._fault:
+            await asyncio.wait([asyncio.wrap_future(self._begin_flush())], timeout=_PATIENCE)
 
     def close(self) -> None:
         for note in list(self.unfinished.values()):
@@ -102,6 +104,11 @@ class Writer:
                 self._database,
                 self._fault or "it does not answer",
             )
+
+    def _begin_flush(self) -> futures.Future[None]:
+        self._flushes.append(done := futures.Future[None]())
+        self._wake()
+        return done
 
     def _wait_for(self, done: futures.Future[None]) -> None:
         if self._thread_id == threading.get_ident():  # the garbage collector is closing a kernel
