@@ -366,6 +366,22 @@ def test_a_recorded_run_replays_with_no_key_however_old(
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_run_that_overflowed_the_servers_window_replays(make, scripted_model):
+    scripted_model.fails("context_overflow").answers("Lima")
+
+    def run(mode):
+        with make(mode=mode) as kernel:
+            with pytest.raises(LLMError) as caught:
+                kernel.complete("A long question")
+            return caught.value.code, str(caught.value), kernel.complete("A short one").text
+
+    assert run("record") == run("replay")
+    assert len(scripted_model.requests) == 2
+    # A refusal is free, so a new recording asks again: the window may have grown.
+    assert make(mode="record").complete("A long question").text == "Lima"
+    assert make(mode="replay").complete("A long question").text == "Lima"
+
+
 def test_replay_fails_on_a_miss_and_sends_nothing(make, scripted_model, file):
     with pytest.raises(LLMError, match="mode: record"):
         make(mode="replay").complete("Hi")

@@ -9,6 +9,8 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterator
 
+import msgspec
+
 from llmbay import (
     BaseRequest,
     Done,
@@ -26,7 +28,9 @@ from ._database import Unusable
 from ._key import account_digest, pool_of, request_digest
 from ._replay import deltas, is_sound, revived
 from ._settings import CacheSettings, Fresh
-from ._store import RECORDED, Store
+from ._store import RECORDED, Refusal, Store
+
+_TOO_BIG = ("context_overflow", "too_large")
 
 
 class _Rejected(dict[bytes, int]):
@@ -110,11 +114,20 @@ class Modes:
         except LLMError as error:
             if error.reply:  # output that failed its check: the repair that follows quotes it
                 await keep(error.reply)
+            elif error.code in _TOO_BIG:
+                refusal = Refusal(error.code, str(error), error.status, error.vendor_message)
+                with self.or_fail():
+                    await asyncio.to_thread(self.store.put_refusal, digest, refusal, settings)
             raise
 
     def replay(self, request: Request) -> AsyncIterator[Event]:
+        digest = request_digest(request, self._host.generation)
         with self.or_fail():
-            stored = self.store.get(request_digest(request, self._host.generation), None, None)
+            stored = self.store.get(digest, None, None)
+            refusal = None if stored else self.store.get_refusal(digest)
+        if refusal:
+            code, said, status, vendor_message = msgspec.structs.astuple(refusal)
+            raise LLMError(said, code, status=status, vendor_message=vendor_message)
         if stored is None:
             raise LLMError(
                 f"The cache is in replay mode, and {self.store.path} has no reply to this request "

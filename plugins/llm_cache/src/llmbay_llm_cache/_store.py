@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from llmbay import Reply
+from llmbay import ErrorCode, Reply
 
 from ._database import Database
 from ._settings import CacheSettings, Mode
@@ -27,6 +27,15 @@ WHERE rowid = (SELECT rowid FROM replies WHERE account != x'' ORDER BY stored LI
 """
 
 
+class Refusal(msgspec.Struct, frozen=True):
+    """A server's word that a request is too big. A run goes on from that with a smaller one."""
+
+    code: ErrorCode
+    said: str
+    status: int | None
+    vendor_message: str | None
+
+
 class Store:
     def __init__(self, path: Path, mode: Mode) -> None:
         self.path = path
@@ -34,11 +43,10 @@ class Store:
         self._reader, self._writer = Database(path, mode), Database(path, mode)
 
     def get(self, request: bytes, account: bytes | None, ttl: float | None) -> Reply | None:
-        (stored,) = self.get_rows([(request, account)], ttl)
-        try:
-            return msgspec.json.decode(stored, type=Reply) if stored else None
-        except msgspec.DecodeError:
-            return None  # the next answer replaces it
+        return _decoded(self.get_rows([(request, account)], ttl)[0], Reply)
+
+    def get_refusal(self, request: bytes) -> Refusal | None:
+        return _decoded(self.get_rows([(request, RECORDED)], None)[0], Refusal)
 
     def get_rows(
         self, wanted: Iterable[tuple[bytes, bytes | None]], ttl: float | None
@@ -52,6 +60,9 @@ class Store:
     def put(self, request: bytes, account: bytes, reply: Reply, bounds: CacheSettings) -> None:
         encoded = msgspec.json.encode(reply.replace(output=None, params={}, records=()))
         self.put_rows([(request, account, encoded)], bounds)
+
+    def put_refusal(self, request: bytes, refusal: Refusal, bounds: CacheSettings) -> None:
+        self.put_rows([(request, RECORDED, msgspec.json.encode(refusal))], bounds)
 
     def put_rows(self, rows: Sequence[tuple[bytes, bytes, bytes]], bounds: CacheSettings) -> None:
         """Recordings are never removed to make room, and do not expire."""
@@ -82,3 +93,10 @@ class Store:
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+
+
+def _decoded[T](stored: bytes | None, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(stored, type=kind) if stored else None
+    except msgspec.DecodeError:
+        return None  # the next answer replaces it
