@@ -5,11 +5,12 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent import futures
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from llmbay import AsyncKernel, Kernel, Usage
+from llmbay import AsyncKernel, Kernel, LLMError, Usage, start_thread
 from llmbay_llm_limits import Limits
 
 pytestmark = pytest.mark.redis
@@ -75,6 +76,50 @@ def test_four_processes_stay_under_one_limit(redis_url, enforcing_server):
     times = sorted(request.time for request in server.requests)[4:]
     assert len(times) == 200
     assert 0.8 * 40 < 199 / (times[-1] - times[0]) <= 40
+
+
+@pytest.fixture
+def workers(scripted_model):
+    """Two kernels that keep their tenants' limits in a Redis of their own."""
+    with running_redis() as port, ExitStack() as stack:
+
+        def workers(**terms):
+            url = f"redis://127.0.0.1:{port}"
+            limits = {"redis_url": url, "default_tenant": {"max_wait": 0, **terms}}
+            settings = {"model": "scripted/m", "limits": limits}
+            kernels = (Kernel(settings, [scripted_model, Limits], discover=False) for _ in range(2))
+            return list(map(stack.enter_context, kernels))
+
+        yield workers
+
+
+def wait_of(kernel, tenant):
+    try:
+        kernel.complete("Hi", tenant=tenant)
+    except LLMError as error:
+        return error.retry_after
+    return 0
+
+
+def test_kernels_share_a_tenants_requests(workers):
+    one, other = workers(requests_per_minute=3)
+    assert [wait_of(kernel, "acme") for kernel in (one, other, one)] == [0, 0, 0]
+    assert wait_of(other, "acme") == pytest.approx(20, abs=3)
+    assert wait_of(other, "bolt") == 0
+
+
+def test_kernels_share_what_a_tenant_was_billed_for(workers, scripted_model, monkeypatch):
+    def remembered(*arguments, **options):
+        trips.append(start_thread(*arguments, **options))
+        return trips[-1]
+
+    trips = []
+    monkeypatch.setattr("llmbay_llm_limits._shared.start_thread", remembered)
+    scripted_model.answers("ok", usage=Usage(500, 1500))
+    one, other = workers(tokens_per_minute=1000)
+    assert wait_of(one, "acme") == 0
+    futures.wait(trips)  # The bill is settled on a thread.
+    assert wait_of(other, "acme") == pytest.approx(60, abs=3)
 
 
 async def test_unused_tokens_go_back_to_the_other_kernels(make, scripted_model):

@@ -32,6 +32,15 @@ async def test_each_tenant_has_its_own_minute_and_is_told_when_to_return(make, s
     assert len(scripted_model.requests) == 14
 
 
+@pytest.mark.parametrize("cut", [None, {"requests_per_minute": None}])
+async def test_limits_that_are_half_written_do_not_lift_the_default(make, cut):
+    kernel = make(default_tenant={"requests_per_minute": 1, "max_wait": 0})
+    await kernel.complete("Hi", tenant="acme")
+    kernel.host.source("file", 1).publish({"limits": {"tenants": {"acme": cut}}})
+    await refusal(kernel, tenant="acme")
+    assert "{} for none" in str((await kernel.status()).refused)
+
+
 async def test_tokens_are_settled_by_the_servers_count(make, scripted_model):
     scripted_model.answers("ok", usage=Usage(500, 1500))
     kernel = make(tenants={"acme": {"tokens_per_minute": 1000, "max_wait": 5}})

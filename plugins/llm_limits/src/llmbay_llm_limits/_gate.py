@@ -4,17 +4,16 @@ import copy
 import logging
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from llmbay import BaseRequest, Host, LLMError, Request, Route, RouteMoved, Usage
 from llmbay_tokens import estimate
 
-from ._pace import Pace
+from ._pace import SLACK, Pace
 from ._policy import LimitPolicy
 from ._queue import HEARTBEAT, Queue
-from ._shared import SharedPace
+from ._shared import SharedPace, SharedPaces
 from ._slots import UNREAD_AFTER, Slot, Slots
 
 _FIRST_GUESS = 1000  # output tokens, until the route has answered once
@@ -40,9 +39,9 @@ class Ticket:
 
 
 class Gate:
-    def __init__(self, name: str, host: Host, shared_pace: Callable[[str], SharedPace]) -> None:
+    def __init__(self, name: str, host: Host, shared: SharedPaces) -> None:
         self._name = name
-        self._host, self._shared_pace = host, shared_pace
+        self._host, self._shared = host, shared
         self._queue, self._slots, self._pace = Queue(), Slots(), Pace()
         self._lock = threading.Lock()
         self._pause: tuple[float, LLMError] | None = None
@@ -128,8 +127,8 @@ class Gate:
         if policy.redis_url and (seconds := policy.seconds_for(1, ticket.tokens)):
             with self._lock:
                 wait = self._local_wait(policy)
-            ticket.shared = self._shared_pace(policy.redis_url.get_secret_value())
-            if wait := wait or await ticket.shared.book(self._name, seconds):
+            ticket.shared = self._shared.at(policy.redis_url)
+            if wait := wait or await ticket.shared.book(self._name, seconds, SLACK):
                 return wait
         self._tell_of_unread(route)
         with self._lock:

@@ -11,15 +11,14 @@ from collections.abc import AsyncIterator
 from llmbay import BaseRequest, Done, Event, Host, LLMError, Next, RouteMoved
 
 from ._gate import Gate
-from ._shared import SharedPace
+from ._shared import SharedPaces
 
 _ALWAYS_KEPT = 256
 
 
 class Gates:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._shared: dict[str, SharedPace] = {}
+    def __init__(self, host: Host, shared: SharedPaces) -> None:
+        self._host, self._shared = host, shared
         self._lock = threading.Lock()
         # A gate lives while an attempt holds it or it is kept, so no name ever has two.
         self._alive: weakref.WeakValueDictionary[str, Gate] = weakref.WeakValueDictionary()
@@ -55,13 +54,6 @@ class Gates:
             gate.leave(ticket)
             self._kept.add(gate)  # for the pace and the pause that the attempt leaves behind
 
-    def close(self) -> None:
-        while self._shared:
-            self._shared.popitem()[1].close()
-
-    def _shared_pace(self, url: str) -> SharedPace:
-        return self._shared.get(url) or self._shared.setdefault(url, SharedPace(url, self._host))
-
     async def _gate_for(self, request: BaseRequest) -> Gate:
         route = request.route
         # By origin too, so that calls which hang on an old endpoint do not hold up the new one.
@@ -74,7 +66,7 @@ class Gates:
         with self._lock:
             if (gate := self._alive.get(name)) is None:
                 self._sweep()
-                gate = self._alive[name] = Gate(name, self._host, self._shared_pace)
+                gate = self._alive[name] = Gate(name, self._host, self._shared)
         return gate
 
     def _sweep(self) -> None:

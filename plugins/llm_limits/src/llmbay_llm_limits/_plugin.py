@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated
 
@@ -21,9 +21,16 @@ from llmbay import (
 from ._policy import LimitPolicy
 from ._tenant_policy import LimitsSettings
 lazy from ._gates import Gates
+lazy from ._shared import SharedPaces
 lazy from ._tenants import TenantGates
 
 _BENEATH_ALL_SETTINGS = -100
+
+
+class _AllGates:
+    def __init__(self, host: Host) -> None:
+        self.shared = SharedPaces(host)
+        self.of_routes, self.of_tenants = Gates(host, self.shared), TenantGates(host, self.shared)
 
 
 class Limits:
@@ -35,10 +42,10 @@ class Limits:
     @contextmanager
     def llmbay_lifespan(self, host: Host) -> Iterator[None]:
         self._host, self._lock = host, threading.Lock()
-        self._gates: Gates | None = None
-        self._tenants: TenantGates | None = None
-        with ExitStack() as self._at_close:
-            yield
+        self._made: _AllGates | None = None
+        yield
+        if self._made:
+            self._made.shared.close()
 
     @hookimpl
     def llmbay_middleware(
@@ -55,18 +62,17 @@ class Limits:
     ) -> AsyncIterator[Event]:
         if settings.limits_of(request) is None:
             return call_next(request)
-        with self._lock:
-            self._tenants = self._tenants or TenantGates(self._host)
-        return self._tenants.limited(request, call_next)
+        return self._gates().of_tenants.limited(request, call_next)
 
     def _run(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
         if request.route.settings.plugin_key("limits") is None:
             return call_next(request)
+        return self._gates().of_routes.limited(request, call_next)
+
+    def _gates(self) -> _AllGates:
         with self._lock:
-            if self._gates is None:
-                self._gates = Gates(self._host)
-                self._at_close.callback(self._gates.close)
-        return self._gates.limited(request, call_next)
+            self._made = self._made or _AllGates(self._host)
+            return self._made
 
 
 def enable_tenant_limits(host: Host) -> None:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt, SecretStr
 
 from llmbay import Settings
 
@@ -19,7 +19,19 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _usable(url: SecretStr) -> SecretStr:
+    if not _is_redis_url(url.get_secret_value()):
+        raise ValueError(
+            "expected a URL such as redis://:password@host:6379/0, "
+            "with any / ? or # in the password percent-encoded"
+        )
+    if not (find_spec("redis") and find_spec("pyrate_limiter")):
+        raise ValueError('this needs an extra: run `pip install ".[redis]"` in your llmbay clone')
+    return url
+
+
 NOT_A_SWITCH = BeforeValidator(_not_a_switch)
+RedisUrl = Annotated[SecretStr, AfterValidator(_usable)]
 
 
 class Allowance(Settings):
@@ -36,24 +48,7 @@ class Allowance(Settings):
 class LimitPolicy(Allowance):
     """What is left out is not limited."""
 
-    redis_url: SecretStr | None = None
-    """Processes that name the same Redis share the two rates."""
-
-    @field_validator("redis_url")
-    @classmethod
-    def _usable(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is None:
-            return None
-        if not _is_redis_url(url.get_secret_value()):
-            raise ValueError(
-                "expected a URL such as redis://:password@host:6379/0, "
-                "with any / ? or # in the password percent-encoded"
-            )
-        if not (find_spec("redis") and find_spec("pyrate_limiter")):
-            raise ValueError(
-                'this needs an extra: run `pip install ".[redis]"` in your llmbay clone'
-            )
-        return url
+    redis_url: RedisUrl | None = None
 
     def seconds_for(self, requests: float, tokens: float) -> float:
         """How long it takes to earn this much."""

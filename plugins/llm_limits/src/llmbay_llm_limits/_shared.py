@@ -12,16 +12,31 @@ from concurrent.futures import Future
 from typing import cast
 from urllib.parse import urlsplit
 
+from pydantic import SecretStr
 lazy from pyrate_limiter import GCRA, Decision, Rate, RedisStateStore, StateStore
 lazy from redis import Redis
 
 from llmbay import Host, start_thread
 
-from ._pace import SLACK
-
 _TIMEOUT = 1.0  # seconds
 _TRY_AGAIN_AFTER = 5.0  # seconds
 _KEPT_MS = 24 * 3600 * 1000  # longer than anything is booked ahead
+
+
+class SharedPaces:
+    """One for each Redis that the settings have named."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._paces = host, dict[SecretStr, SharedPace]()
+
+    def at(self, url: SecretStr) -> SharedPace:
+        if url not in self._paces:
+            self._paces.setdefault(url, SharedPace(url.get_secret_value(), self._host))
+        return self._paces[url]
+
+    def close(self) -> None:
+        while self._paces:
+            self._paces.popitem()[1].close()
 
 
 class SharedPace:
@@ -33,9 +48,9 @@ class SharedPace:
         self._client: Redis | None = None
         self._failed_at: float | None = None
 
-    async def book(self, gate: str, seconds: float) -> float:
-        """Take this much time and return 0, or return how long the timeline is still busy."""
-        return await asyncio.wrap_future(self._in_thread(gate, seconds, SLACK))
+    async def book(self, gate: str, seconds: float, slack: float) -> float:
+        """Take this much time and return 0, or return how long until at most `slack` is booked."""
+        return await asyncio.wrap_future(self._in_thread(gate, seconds, slack))
 
     def amend(self, gate: str, seconds: float) -> None:
         """Lengthen or shorten a booking, however busy the timeline is."""

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import NonNegativeFloat, ValidationInfo, model_validator
 
 from llmbay import BaseRequest, LLMError, Settings, field_key
 
-from ._policy import NOT_A_SWITCH, Allowance, LimitPolicy
+from ._policy import NOT_A_SWITCH, Allowance, RedisUrl
 
 
 class TenantLimits(Allowance):
@@ -19,17 +19,32 @@ class TenantLimits(Allowance):
     max_wait: Annotated[NonNegativeFloat | None, NOT_A_SWITCH] = None
     """Seconds that a call may wait for its turn before it is refused."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _not_half_written(cls, given: Any, info: ValidationInfo) -> Any:
+        values = list(given.values()) if isinstance(given, Mapping) else [given]
+        if info.context and values and all(value is None for value in values):
+            raise ValueError("it has no limit; write one, such as concurrency, or {} for none")
+        return given
+
+    def seconds_for(self, tokens: int) -> float:
+        """How much of the tenant's minute one call with this many tokens takes."""
+        rates = (1, self.requests_per_minute), (tokens, self.tokens_per_minute)
+        return max((60 * amount / rate for amount, rate in rates if rate), default=0)
+
 
 class LimitsSettings(Settings):
     tenants: dict[str, TenantLimits] | None = None
     """Even an empty one switches tenants' limits on, for those that calls bring."""
     default_tenant: TenantLimits | None = None
     """The limits of each tenant that `tenants` does not list."""
+    redis_url: RedisUrl | None = None
+    """Kernels that name the same Redis share each tenant's requests and tokens per minute."""
 
     @model_validator(mode="before")
     @classmethod
     def _point_to_routes(cls, given: Any) -> Any:
-        of_a_route = set(map(field_key, LimitPolicy.model_fields))
+        of_a_route = set(map(field_key, Allowance.model_fields))
         if isinstance(given, Mapping) and of_a_route & set(map(field_key, given)):
             raise ValueError(
                 "limits belong to a route or a tenant; move this under one, such as `openai:`, "

@@ -14,6 +14,7 @@ from llmbay import BaseRequest, Done, Event, Host, LLMError, Next
 from llmbay_tokens import estimate
 
 from ._queue import Queue
+from ._shared import SharedPace, SharedPaces
 from ._slots import Slot, Slots
 from ._tenant_policy import LimitsSettings, TenantLimits
 
@@ -21,7 +22,7 @@ _WAIT_FOR_A_SLOT = 1.0  # seconds; a guess, since nobody knows when a call will 
 _FIRST_SWEEP = 256  # gates
 
 
-class _Allowance:
+class _Minute:
     """A minute's worth may be used at once, and comes back evenly over a minute."""
 
     __slots__ = ("_as_of", "_per_minute", "_used")
@@ -53,7 +54,7 @@ class _Allowance:
 class _Gate:
     def __init__(self) -> None:
         self.queue, self.slots = Queue(), Slots()
-        self.requests, self.tokens = _Allowance(), _Allowance()
+        self.requests, self.tokens = _Minute(), _Minute()
         self.callers: set[Slot] = set()
         """Those that wait, and those in flight."""
 
@@ -64,15 +65,16 @@ class _Gate:
 class TenantGates:
     """A tenant has a gate only while it has calls, or has used part of its minute."""
 
-    def __init__(self, host: Host) -> None:
-        self._host, self._gates = host, dict[str | None, _Gate]()
+    def __init__(self, host: Host, shared: SharedPaces) -> None:
+        self.host, self.shared = host, shared
+        self._gates: dict[str | None, _Gate] = {}
         self._sweep_at = _FIRST_SWEEP
         # Reentrant, because the garbage collector may end an abandoned stream at any point.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     async def limited(self, request: BaseRequest, call_next: Next) -> AsyncIterator[Event]:
         slot = Slot()
-        turn = _Turn(self._host, self._join(request.tenant, slot), self._lock, slot, request)
+        turn = _Turn(self, self._join(request.tenant, slot), slot, request)
         try:
             await turn.take()
             async for event in call_next(request):
@@ -85,7 +87,7 @@ class TenantGates:
             turn.end(call_next)
 
     def _join(self, tenant: str | None, slot: Slot) -> _Gate:
-        with self._lock:
+        with self.lock:
             if len(self._gates) >= self._sweep_at:
                 self._gates = {key: g for key, g in self._gates.items() if not g.is_as_new()}
                 self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._gates))
@@ -97,11 +99,11 @@ class TenantGates:
 class _Turn:
     """One call's way through its tenant's gate."""
 
-    def __init__(
-        self, host: Host, gate: _Gate, lock: threading.RLock, slot: Slot, request: BaseRequest
-    ) -> None:
-        self._host, self._gate, self._lock = host, gate, lock
-        self._slot, self._request = slot, request
+    def __init__(self, gates: TenantGates, gate: _Gate, slot: Slot, request: BaseRequest) -> None:
+        self._host, self._shared, self._lock = gates.host, gates.shared, gates.lock
+        self._gate, self._slot, self._request = gate, slot, request
+        self._name_in_redis = f"/tenant/{request.tenant}"  # No route's name has a slash.
+        self._booking: tuple[SharedPace, float] | None = None
         self._reserved = 0
         self._wait_for_rates = 0.0
 
@@ -120,7 +122,7 @@ class _Turn:
 
     def end(self, call_next: Next) -> None:
         """Replace the estimate with what the call was billed for."""
-        gate = self._gate
+        gate, billed = self._gate, None
         if self._slot in gate.slots.taken:
             billed = sum(
                 each.usage.input_tokens + each.usage.output_tokens if each.usage else self._reserved
@@ -131,30 +133,52 @@ class _Turn:
                 gate.slots.taken.discard(self._slot)
             gate.queue.wake_front()
         gate.callers.discard(self._slot)
+        if self._booking:
+            (pace, booked), self._booking = self._booking, None
+            used = 0 if billed is None else self._limits().seconds_for(billed)
+            if used != booked:
+                pace.amend(self._name_in_redis, used - booked)
 
     @cached_property
     def _input_tokens(self) -> int:
         return estimate(self._request)
 
+    def _settings(self) -> LimitsSettings:
+        return self._host.generation.section("limits") or LimitsSettings()
+
     def _limits(self) -> TenantLimits:
-        settings: LimitsSettings = self._host.generation.section("limits") or LimitsSettings()
-        return settings.limits_of(self._request) or TenantLimits()
+        return self._settings().limits_of(self._request) or TenantLimits()
 
     async def _try_to_enter(self) -> float:
-        gate, limits = self._gate, self._limits()
+        gate, limits, url = self._gate, self._limits(), self._settings().redis_url
         tokens = self._input_tokens if limits.tokens_per_minute else 0
+        if url and not self._booking and (seconds := limits.seconds_for(tokens)):
+            if wait := self._local_wait(limits, tokens):
+                return wait
+            pace, slack = self._shared.at(url), max(0, 60 - seconds)
+            self._wait_for_rates = await pace.book(self._name_in_redis, seconds, slack)
+            if self._wait_for_rates:
+                return self._wait_for_rates
+            self._booking = pace, seconds
         with self._lock:
-            self._wait_for_rates = max(
-                gate.requests.wait(1, limits.requests_per_minute),
-                gate.tokens.wait(tokens, limits.tokens_per_minute),
-            )
-            if self._wait_for_rates or gate.slots.are_full(limits.concurrency):
-                return self._wait_for_rates or _WAIT_FOR_A_SLOT
+            if wait := self._local_wait(limits, tokens):
+                return wait
             gate.slots.taken.add(self._slot)
             gate.requests.use(1)
             gate.tokens.use(tokens)
             self._reserved = tokens
         return 0
+
+    def _local_wait(self, limits: TenantLimits, tokens: int) -> float:
+        gate = self._gate
+        with self._lock:
+            self._wait_for_rates = max(
+                gate.requests.wait(1, limits.requests_per_minute),
+                gate.tokens.wait(tokens, limits.tokens_per_minute),
+            )
+            if self._wait_for_rates:
+                return self._wait_for_rates
+            return _WAIT_FOR_A_SLOT if gate.slots.are_full(limits.concurrency) else 0
 
     def _refusal(self) -> LLMError:
         wait = self._wait_for_rates or _WAIT_FOR_A_SLOT
