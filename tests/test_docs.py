@@ -14,7 +14,7 @@ from llmbay import Kernel
 ROOT = Path(__file__).parent.parent
 PAGES = [
     *ROOT.glob("*.md"),
-    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("docs/**/*.md"),
     *ROOT.glob("kernel/*.md"),
     *ROOT.glob("plugins/*/*.md"),
 ]
@@ -74,13 +74,39 @@ def test_toml_blocks_declare_entry_points_that_llmbay_reads(page):
         assert tomllib.loads(block)["project"]["entry-points"].keys() <= {"llmbay", "llmbay.cli"}
 
 
-def test_every_block_is_of_a_kind_that_is_checked_or_is_output():
+def test_every_block_is_checked_or_is_output_or_says_what_it_needs():
     for page in PAGES:
-        kinds = re.findall(r"^ *```(.*)$", page.read_text(), re.MULTILINE)[::2]
-        assert set(kinds) <= {"python", "sh", "yaml", "toml", "text"}, page
+        fences = re.findall(r"^( *```.*)\n(?=(.*))", page.read_text(), re.MULTILINE)
+        for fence, first_line in fences[::2]:
+            is_checked = fence.removeprefix("```") in {"python", "sh", "yaml", "toml", "text"}
+            assert is_checked or re.match("(#|//) Needs", first_line), f"{page}: {fence}"
 
 
-def test_every_link_to_a_file_leads_somewhere():
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
+
+
+def test_every_link_leads_somewhere_on_a_git_host():
+    """MkDocs checks the built site, which has more headings and fewer pages."""
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page}: {target}"
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page}: {path}#{anchor}"
+
+
+def test_every_page_that_the_source_names_exists():
+    for file in [*ROOT.glob("kernel/src/**/*.py"), *ROOT.glob("plugins/*/src/**/*.py")]:
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text()):
+            assert (ROOT / page).exists(), f"{file}: {page}"
+
+
+def test_every_plugin_has_a_place_in_the_reference():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    packages = {f"llmbay_{file.parent.name}" for file in ROOT.glob("plugins/*/pyproject.toml")}
+    assert packages == set(re.findall(r"^::: (llmbay_\w+)$", pages, re.MULTILINE))
