@@ -13,41 +13,30 @@ import msgspec
 
 from llmbay import (
     Block,
-    Delta,
     Opaque,
     Reasoning,
-    ReasoningDelta,
     Reply,
     Tape,
     Text,
     TextDelta,
     ToolCall,
-    ToolCallDelta,
     Usage,
 )
 from llmbay_answer_writers import AnswerWriter, writer_for
 
 from ._json import parse
-from ._protocols import inner
+from ._playback import Playback, Said
 from ._reading import Asked
 from ._refusal import Refusal
 from ._signatures import MARK, signature_for
 from ._text_notes import passages, write_citations, write_logprobs, write_passage
 
-Said = TextDelta | ReasoningDelta
 _SHOWN = attrgetter("message", "finish_reason", "logprobs")
 _ENDINGS_OF_MESSAGES = {
     "stop_sequence": "stop",
     "pause_turn": "length",
     "model_context_window_exceeded": "length",
 }
-
-
-class _Head(msgspec.Struct, gc=False):
-    type: str | None = None
-
-
-_HEAD = msgspec.json.Decoder(_Head)
 
 
 def whole_answer(asked: Asked, reply: Reply) -> bytes:
@@ -57,15 +46,13 @@ def whole_answer(asked: Asked, reply: Reply) -> bytes:
     writer = _writer(asked, reply.served_model or reply.model)
     signature, blocks = _signature(asked, reply), reply.message.blocks
     thoughts = [block for block in blocks if type(block) is Reasoning and block.text]
-    waiting = deque(passages(reply))
+    waiting, is_as_made = deque(passages(reply)), _is_as_made(reply, asked.forwarded.replies)
     for block in blocks:
         if isinstance(block, Text):
             _, passage = waiting.popleft()
             write_passage(writer, block, passage, is_refusal=reply.finish_reason == "refusal")
             if not waiting:
-                write_logprobs(
-                    writer, reply, reply.text, _is_as_made(reply, asked.forwarded.replies)
-                )
+                write_logprobs(writer, reply, reply.text, is_as_made)
         elif isinstance(block, Reasoning) and block.text:
             writer.reasoning(block.text)
             if signature and block is thoughts[-1]:
@@ -84,7 +71,7 @@ class StreamedAnswer:
 
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
-        self._playback: _Playback | None = None
+        self._playback: Playback | None = None
         self._writer: AnswerWriter | None = None
         self._texts: list[str] = []
         self._thoughts: list[str] = []
@@ -100,7 +87,7 @@ class StreamedAnswer:
         (self._texts if type(delta) is TextDelta else self._thoughts).append(delta.text)
         if self._writer is None:
             if self._playback is None and (tapes := self._asked.forwarded.tapes):
-                self._playback = _Playback(tapes[-1], self._asked)
+                self._playback = Playback(tapes[-1], self._asked)
             if self._playback and (frames := self._playback.confirm(delta)) is not None:
                 return frames
         writer = self._writer or self._take_over()
@@ -110,7 +97,7 @@ class StreamedAnswer:
     def end(self, reply: Reply) -> bytes:
         if self._writer is None:
             tapes = [tape for tape in self._asked.forwarded.tapes if _is_unchanged(tape, reply)]
-            playback = self._playback or (_Playback(tapes[0], self._asked) if tapes else None)
+            playback = self._playback or (Playback(tapes[0], self._asked) if tapes else None)
             if playback and playback.tape in tapes and (rest := playback.rest()):
                 return rest
         writer = self._writer or self._take_over()
@@ -146,99 +133,6 @@ class StreamedAnswer:
         for delta in self._playback.unsent if self._playback else ():
             _say(writer, delta)
         return writer
-
-
-class _Playback:
-    """Releases a tape's frames as the deltas that were read from them come out of the chain."""
-
-    def __init__(self, tape: Tape, asked: Asked) -> None:
-        self.tape = tape
-        self.unsent: list[Said] = []
-        """Deltas that are confirmed, but whose frames have not gone out."""
-        self._names_events = asked.forwarded.protocol != "chat"
-        self._wants_usage = inner(asked.others, "stream_options", "include_usage")
-        self._released = self._scanned = 0
-        self._expected: list[Said] = []
-        self._is_holding = False
-
-    @property
-    def has_more(self) -> bool:
-        frames = self.tape.frames
-        if self._is_holding or self._scanned == len(frames):
-            return False
-        _, events, is_ending = frames[self._scanned]
-        return len(events) == 1 and type(events[0]) is TextDelta and not is_ending
-
-    def confirm(self, delta: Said) -> bytes | None:
-        """The frames that may go out now, or None if this is not what the server said next."""
-        if not self._expect() or self._expected.pop() != delta:
-            return None
-        if self._expected or self._is_holding:
-            self.unsent.append(delta)
-            return b""
-        self.unsent.clear()
-        return self._release(self._scanned)
-
-    def rest(self) -> bytes | None:
-        """All that is left, unless middleware has kept back a delta."""
-        if self._expect() or not self.tape.frames:
-            return None
-        frames = self._release(len(self.tape.frames), is_last=True)
-        is_closed = self._names_events or self.tape.frames[-1][0].strip() == b"[DONE]"
-        return frames if is_closed else frames + b"data: [DONE]\n\n"
-
-    def opening(self) -> list[dict[str, Any]]:
-        """Releases the server's first event, for its id, if that is unsent and says nothing."""
-        if self._released or not (self._names_events and self.tape.frames):
-            return []
-        data, events, _ = self.tape.frames[0]
-        is_opening = _event_name(data) in ("response.created", "message_start")
-        if not is_opening or any(isinstance(event, Delta) for event in events):
-            return []
-        self._released = 1
-        return [parse(data)]
-
-    def sent(self) -> list[dict[str, Any]]:
-        return [parse(data) for data, _, _ in self.tape.frames[: self._released] if b"{" in data]
-
-    def _expect(self) -> bool:
-        """Move on to the next frame that has text or reasoning, and say whether there is one."""
-        frames = self.tape.frames
-        while not self._expected and self._scanned < len(frames):
-            _, events, is_ending = frames[self._scanned]
-            self._scanned += 1
-            self._is_holding |= is_ending
-            for event in reversed(events):
-                if type(event) is ToolCallDelta:
-                    self._is_holding = True
-                elif isinstance(event, (TextDelta, ReasoningDelta)) and event.text:
-                    self._expected.append(event)
-        return bool(self._expected)
-
-    def _release(self, end: int, is_last: bool = False) -> bytes:
-        pieces = []
-        for data, _, _ in self.tape.frames[self._released : end]:
-            if b"\n" in data:
-                data = data.replace(b"\n", b"\ndata:")
-            if self._names_events and (name := _event_name(data)):
-                pieces.append(b"event: %b\n" % name.encode())
-            elif is_last and not self._wants_usage and _is_only_usage(data):
-                continue
-            pieces.append(b"data:%b\n\n" % data)
-        self._released = end
-        return b"".join(pieces)
-
-
-def _event_name(data: bytes) -> str | None:
-    if b"{" not in data:  # Some gateways add [DONE] to any protocol.
-        return None
-    name: str | None = parse(data.replace(b"\ndata:", b" "), _HEAD).type
-    return name if name and name.isprintable() else None
-
-
-def _is_only_usage(data: bytes) -> bool:
-    chunk = parse(data.replace(b"\ndata:", b" ")) if b'"usage"' in data else {}
-    return bool(chunk.get("usage") and not chunk.get("choices"))
 
 
 def _own_block(asked: Asked, block: Block) -> dict[str, Any] | None:
@@ -312,7 +206,7 @@ def _end(writer: AnswerWriter, asked: Asked, reply: Reply, signature: str | None
             sequence = reply.details.get("stop_sequence")
             writer.own_ending = {"stop_reason": raw, "stop_sequence": sequence}
     elif protocol == "chat" and asked.streams:
-        usage = usage if inner(asked.others, "stream_options", "include_usage") else None
+        usage = usage if asked.wants_usage else None
     writer.end(reply.finish_reason, usage)
 
 

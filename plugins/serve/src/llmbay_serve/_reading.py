@@ -15,7 +15,7 @@ from ._entries import read_entry, read_tools
 from ._json import ENTRIES, FIELDS, parse
 from ._memory import Memory
 from ._originals import Original, own_entries
-from ._protocols import Protocol
+from ._protocols import Protocol, inner
 from ._reach import Reach, reach_of
 from ._refusal import Refusal
 from ._signatures import restored
@@ -39,6 +39,11 @@ class Asked(msgspec.Struct):
     @property
     def wants_several(self) -> bool:
         return self.others.get("n") not in (None, 1)
+
+    @property
+    def wants_usage(self) -> bool:
+        """A Chat stream has it only on request."""
+        return bool(inner(self.others, "stream_options", "include_usage"))
 
 
 class Reader:
