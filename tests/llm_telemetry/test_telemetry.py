@@ -8,6 +8,7 @@ from opentelemetry import trace
 
 from llmbay import AsyncKernel, Image, Kernel, LLMError, Message, Tool, Usage
 from llmbay_llm_cache import Cache
+from llmbay_llm_pools import Pools
 from llmbay_llm_retry import Retry
 from llmbay_testing import Answer
 
@@ -195,3 +196,12 @@ def test_it_is_switched_on_and_off_while_running(make, otel, change):
         kernel.complete("Hi")
     assert len(otel.spans("chat")) == 1
     assert kernel.status().chain == {"call": [], "attempt": []}
+
+
+def test_spans_name_the_server_that_was_asked_in_a_pool_or_at_a_calls_own_url(make, otel):
+    endpoints = [{"base_url": f"http://127.0.0.1:{port}"} for port in (1, 2)]
+    with make(Pools, scripted={"endpoints": endpoints}) as kernel:  # The model is in process.
+        kernel.complete("Hi")
+        kernel.complete("Hi")
+        kernel.complete("Hi", base_url="http://127.0.0.1:3")
+    assert [span.attributes["server.port"] for span in otel.spans()] == [1, 1, 2, 2, 3, 3]

@@ -16,6 +16,7 @@ from llmbay import (
     Reply,
     Request,
     Result,
+    Route,
     Text,
     ToolCall,
     ToolResult,
@@ -45,21 +46,21 @@ _PARAMS = {
 
 
 def of_model(model: str, generation: Generation) -> Attributes:
-    """Where a call goes. These have few values, so metrics carry them too."""
     name, _, model_id = model.partition("/")
-    route = generation.routes.get(name)
-    found: Attributes = {
-        "gen_ai.provider.name": generation.owner(name).plugin.removeprefix("llm_")
-        if route
-        else name,
+    plugin = generation.owner(name).plugin if name in generation.routes else None
+    return {
+        "gen_ai.provider.name": plugin.removeprefix("llm_") if plugin else name,
         "gen_ai.request.model": model_id or model,
         "llmbay.route": name,
     }
-    if route and route.origin:
-        url = urlsplit(route.origin)
-        found["server.address"] = url.hostname
-        found["server.port"] = url.port or (443 if url.scheme == "https" else 80)
-    return found
+
+
+def of_server(route: Route | None) -> Attributes:
+    if route is None or not route.origin:
+        return {}
+    url = urlsplit(route.origin)
+    port = url.port or (443 if url.scheme == "https" else 80)
+    return {"server.address": url.hostname, "server.port": port}
 
 
 def of_params(params: dict[str, Any]) -> Attributes:

@@ -20,6 +20,7 @@ from ._attributes import (
     of_model,
     of_params,
     of_request,
+    of_server,
     of_usage,
     output_content,
 )
@@ -37,6 +38,7 @@ class _Call:
     watch: Watch
     target: Attributes
     """Where the latest attempt went."""
+    has_own_url: bool
     attempts: int = 0
     usage: Usage | None = None
     routes: dict[str, Route] = field(default_factory=dict)
@@ -55,7 +57,8 @@ class Spans:
     def call(
         self, host: Host, content: bool, request: Request | EmbedRequest, call_next: Next
     ) -> AsyncIterator[Event]:
-        target = of_model(request.model, host.generation)
+        has_own_url = bool(request.own and request.own.base_url)
+        target = _planned_target(host, request.model, has_own_url)
         operation = "chat" if isinstance(request, Request) else "embeddings"
         attributes = {_OPERATION: operation} | target | of_request(request)
         if isinstance(request, Request):
@@ -64,7 +67,7 @@ class Spans:
         span = self._tracer.start_span(name, kind=trace.SpanKind.CLIENT, attributes=attributes)
         if content and isinstance(request, Request) and span.is_recording():
             span.set_attributes(input_content(request))
-        call = _Call(operation, Watch(span, content), target)
+        call = _Call(operation, Watch(span, content), target, has_own_url)
         current = context.set_value(_CALL, call, trace.set_span_in_context(span))
         return call.watch.follow(
             partial(call_next, request), current, partial(self._end_call, host, call, call_next)
@@ -78,7 +81,7 @@ class Spans:
             return call_next(request)
         call.attempts += 1
         call.routes[request.model] = request.route
-        call.target = target = of_model(request.model, host.generation)
+        call.target = target = of_model(request.model, host.generation) | of_server(request.route)
         attributes = target | of_request(request) | {"llmbay.attempt": call.attempts}
         span = self._tracer.start_span(f"attempt {request.model_id}", attributes=attributes)
         watch = Watch(span, call.watch.with_content)
@@ -115,7 +118,9 @@ class Spans:
     def _end_call(self, host: Host, call: _Call, call_next: Next) -> None:
         watch, span, reply = call.watch, call.watch.span, call.watch.reply
         cached = reply is not None and reply.cached
-        target = of_model(reply.model, host.generation) if reply and cached else call.target
+        target = call.target
+        if reply and cached:
+            target = _planned_target(host, reply.model, call.has_own_url)
         span.set_attributes(target | {"llmbay.attempts": call.attempts, "llmbay.cached": cached})
         if span.is_recording():
             charges = [charge_on(call.routes.get(each.model), each) for each in call_next.spent]
@@ -135,7 +140,17 @@ class Spans:
         self._metrics.duration.record(watch.elapsed(), labels | failure)
 
 
+def _planned_target(host: Host, model: str, has_own_url: bool) -> Attributes:
+    """Without an attempt, the server is known only if the route decides it and has just one."""
+    generation = host.generation
+    route = generation.routes.get(model.partition("/")[0])
+    is_known = route and not route.settings.endpoints and not has_own_url
+    return of_model(model, generation) | of_server(route if is_known else None)
+
+
 def _labels(call: _Call, target: Attributes, watch: Watch) -> Attributes:
+    if call.has_own_url:  # Callers' URLs have too many values for a metric.
+        target = {name: value for name, value in target.items() if not name.startswith("server.")}
     served = watch.reply and watch.reply.served_model
     labels = {_OPERATION: call.operation} | target
     return labels | ({"gen_ai.response.model": served} if served else {})
