@@ -30,6 +30,17 @@ def save_settings(url, count):
     Path("settings.yaml").write_text(json.dumps(settings))
 
 
+def save_large_settings(url, endpoints, tenants):
+    """As people write YAML, since a parser may have a quicker way with JSON."""
+    lines = ["model: house/m", "openai:", "  routes:", "    house:", "      endpoints:"]
+    lines += [f"        - base_url: {url}/{number}/v1" for number in range(endpoints)]
+    lines += ["limits:", "  tenants:"]
+    lines += [f"    tenant-{number}: {{concurrency: 4}}" for number in range(tenants)]
+    lines += ["usage:", "  caps:"]
+    lines += [f"    tenant-{number}: {{per_day: 5}}" for number in range(tenants)]
+    Path("settings.yaml").write_text("\n".join(lines))
+
+
 def main():
     for name in [name for name in os.environ if name.upper().endswith(("_API_KEY", "_PROXY"))]:
         del os.environ[name]  # --check would try every route that has a key
@@ -43,6 +54,9 @@ def main():
             save_settings(server.url, routes)
             measure(f"status, {routes} routes", LLMBAY, "status")
             measure(f"status --check, {routes} routes", LLMBAY, "status", "--check")
+        for endpoints, tenants in ((50, 1), (500, 1), (1, 1000), (1, 10_000)):
+            save_large_settings(server.url, endpoints, tenants)
+            measure(f"ask, {endpoints} endpoints, {tenants} tenants", LLMBAY, "ask", "Hi")
         save_settings(server.url, 1)
         measure("ask", LLMBAY, "ask", "Hi")
         for megabytes in (2, 20):

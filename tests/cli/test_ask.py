@@ -148,6 +148,15 @@ def test_with_no_model_a_key_beats_a_keyless_route(llmbay, scripted_server, inst
     )
 
 
+def test_a_gemini_key_that_other_tools_use_does_not_change_the_model(
+    llmbay, scripted_server, monkeypatch
+):
+    for vendor in ("GEMINI", "OPENAI"):
+        monkeypatch.setenv(f"{vendor}_BASE_URL", scripted_server.url)
+        monkeypatch.setenv(f"{vendor}_API_KEY", "a-key")
+    assert "so using openai/" in llmbay("ask", "Hi").stderr
+
+
 def test_with_no_model_and_no_key_it_says_what_to_do(llmbay):
     if "local" in json.loads(llmbay("status", "--json").stdout)["routes"]:
         pytest.skip("the extra `local` is installed, so there is a model")

@@ -52,35 +52,23 @@ File = str | os.PathLike[str]
 Progress = Callable[[Summary], object]
 
 
+class _FileOptions(Options, total=False):
+    template: str | None
+    encoding: str | None
+    quoting: Quoting | None
+    sheet: str | None
+    concurrency: int
+    mix: bool
+    progress: Progress | None
+
+
 @overload
 def complete_file(
-    kernel: Kernel,
-    source: File,
-    destination: File,
-    *,
-    template: str | None = ...,
-    encoding: str | None = ...,
-    quoting: Quoting | None = ...,
-    sheet: str | None = ...,
-    concurrency: int = ...,
-    mix: bool = ...,
-    progress: Progress | None = ...,
-    **options: Unpack[Options],
+    kernel: Kernel, source: File, destination: File, **options: Unpack[_FileOptions]
 ) -> Summary: ...
 @overload
 def complete_file(
-    kernel: AsyncKernel,
-    source: File,
-    destination: File,
-    *,
-    template: str | None = ...,
-    encoding: str | None = ...,
-    quoting: Quoting | None = ...,
-    sheet: str | None = ...,
-    concurrency: int = ...,
-    mix: bool = ...,
-    progress: Progress | None = ...,
-    **options: Unpack[Options],
+    kernel: AsyncKernel, source: File, destination: File, **options: Unpack[_FileOptions]
 ) -> Coroutine[Any, Any, Summary]: ...
 def complete_file(
     kernel: Kernel | AsyncKernel,

@@ -22,7 +22,6 @@ def completion(ctx: click.Context, shell: str) -> None:
 
 
 def complete_model(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-
     try:
         with Kernel() as kernel:
             names = [info.model for info in kernel.models(ask=False)]

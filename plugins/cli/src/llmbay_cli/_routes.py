@@ -43,7 +43,6 @@ async def endpoint_key_states(host: Host) -> dict[str, list[KeyState]]:
 
 
 async def _key_state(host: Host, route: Route) -> KeyState:
-
     try:
         # The key is marked optional so that only an unusable one raises, not a missing one.
         key = await host.key(dataclasses.replace(route, key_optional=True))

@@ -49,5 +49,4 @@ def echo_json(value: Any) -> None:
 
 
 def _plain(value: object) -> Any:
-
     return to_jsonable_python(value, by_alias=True, fallback=msgspec.to_builtins)
