@@ -90,6 +90,15 @@ def test_a_slow_reader_is_not_a_slow_server(connect, server):
         assert list(pieces) == ["ma"]
 
 
+def test_an_answer_that_overfills_the_read_buffer_comes_whole_each_time(connect, server):
+    pieces = [f"{number:04}" * 2000 for number in range(200)]
+    kernel = connect(timeouts={"idle": 5})
+    server.answers(*pieces)
+    for _ in range(2):
+        with kernel.stream("Hi", model="chat/m") as stream:
+            assert list(stream.text()) == pieces
+
+
 @pytest.mark.parametrize(
     "turn",
     [

@@ -71,7 +71,7 @@ class _Line(ResponseHandler):
     def __init__(self, loop: asyncio.AbstractEventLoop, idle: dict[_Line, None]) -> None:
         super().__init__(loop)
         self._idle = idle
-        self.reused = self.heard = False
+        self.reused = self.heard = self._is_held_up = False
         self.destination: Hashable = None
         self.tls_error: ssl.SSLError | None = None
 
@@ -92,6 +92,16 @@ class _Line(ResponseHandler):
     def data_received(self, data: bytes) -> None:
         self.heard = True
         ResponseHandler.data_received(self, data)
+
+    def pause_reading(self) -> None:
+        self._is_held_up = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this for every chunk that is read, and would run its parser each time."""
+        if self._is_held_up:
+            self._is_held_up = False
+            super().resume_reading(resume_parser)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._idle.pop(self, None)
