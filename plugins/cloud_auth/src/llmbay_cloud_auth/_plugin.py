@@ -8,6 +8,8 @@ _NAMES = ("auth:aws", "auth:entra", "auth:google")
 
 
 class CloudAuth:
+    """The plugin that signs in the routes that have `auth`."""
+
     @hookimpl
     def llmbay_lifespan(self, host: Host) -> None:
         self._host = host

@@ -21,6 +21,8 @@ from ._places import FILE_NAME, VARIABLE, credentials_path, dotenv_paths
 
 
 class LocalCredentials:
+    """The plugin that finds keys in files and the OS keyring."""
+
     _host: Host | None = None
 
     @hookimpl

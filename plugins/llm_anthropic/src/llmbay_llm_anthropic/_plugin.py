@@ -14,6 +14,8 @@ lazy from ._request import VERSION
 
 
 class Anthropic:
+    """The backend of the `anthropic` routes."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section(

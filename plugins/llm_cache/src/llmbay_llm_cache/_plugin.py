@@ -28,6 +28,8 @@ lazy from ._vectors import VectorCache
 
 
 class Cache:
+    """The plugin that stores replies and plays them again."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("cache", CacheSettings)

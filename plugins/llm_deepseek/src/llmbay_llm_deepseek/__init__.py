@@ -50,6 +50,8 @@ class DeepSeekSettings(DeepSeekRoute):
 
 
 class DeepSeek:
+    """The backend of the `deepseek` routes."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("deepseek", DeepSeekSettings, gives_way=True)

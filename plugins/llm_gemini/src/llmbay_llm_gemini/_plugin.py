@@ -16,6 +16,8 @@ _PUBLIC_URL = "https://generativelanguage.googleapis.com/v1beta"
 
 
 class Gemini:
+    """The backend of the `gemini` routes."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("gemini", GeminiSettings, gives_way=True)

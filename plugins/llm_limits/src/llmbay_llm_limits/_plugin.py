@@ -34,6 +34,8 @@ class _AllGates:
 
 
 class Limits:
+    """The plugin that keeps calls within the limits of routes and tenants."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("limits", LimitsSettings, {"limits": Annotated[LimitPolicy, ANSWER_NEUTRAL]})

@@ -49,6 +49,7 @@ class LimitPolicy(Allowance):
     """What is left out is not limited."""
 
     redis_url: RedisUrl | None = None
+    """Kernels that name the same Redis share the requests and tokens per minute."""
 
     def seconds_for(self, requests: float, tokens: float) -> float:
         """How long it takes to earn this much."""

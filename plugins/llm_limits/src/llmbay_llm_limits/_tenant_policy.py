@@ -35,7 +35,7 @@ class TenantLimits(Allowance):
 
 class LimitsSettings(Settings):
     tenants: dict[str, TenantLimits] | None = None
-    """Even an empty one switches tenants' limits on, for those that calls bring."""
+    """Each tenant's limits. Even an empty one switches them on, for those that calls bring."""
     default_tenant: TenantLimits | None = None
     """The limits of each tenant that `tenants` does not list."""
     redis_url: RedisUrl | None = None

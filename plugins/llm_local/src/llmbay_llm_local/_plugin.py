@@ -27,6 +27,8 @@ _EXTRA_BODY = ("top_k", "min_p", "repetition_penalty", "chat_template_kwargs")
 
 
 class Local:
+    """The backend of the `local` routes."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("local", LocalSettings)

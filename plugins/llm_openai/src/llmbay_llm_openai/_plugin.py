@@ -78,6 +78,8 @@ class OpenAISettings(OpenAIRoute):
 
 
 class OpenAI:
+    """The backend of the `openai` routes."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("openai", OpenAISettings, gives_way=True)

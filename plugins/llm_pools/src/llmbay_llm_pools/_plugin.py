@@ -28,6 +28,8 @@ class WatchHealth:
 
 
 class Pools:
+    """The plugin that shares calls among a route's endpoints, and keeps their health."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("health", HealthPolicy)

@@ -23,6 +23,8 @@ from ._policy import RetryPolicy
 
 
 class Retry:
+    """The plugin that tries a call again after a failure that may pass."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("retry", RetryPolicy, {"retry": Annotated[RetryPolicy, ANSWER_NEUTRAL]})

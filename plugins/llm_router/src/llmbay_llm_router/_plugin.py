@@ -39,6 +39,8 @@ class OnRoute(msgspec.Struct, frozen=True):
 
 
 class Router:
+    """The plugin that chooses among a task's models."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("router", RouterSettings)

@@ -31,6 +31,8 @@ class StructuredSettings(Settings):
 
 
 class Structured:
+    """The plugin that has a model repair an answer that does not fit `output=`."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return Section("structured", StructuredSettings)

@@ -33,6 +33,8 @@ _BENEATH_ALL_SETTINGS = -100
 
 
 class UsageLedger:
+    """The plugin that writes the ledger and holds tenants to their caps."""
+
     name = "llm_usage"
 
     @hookimpl

@@ -50,7 +50,7 @@ class UsageSettings(Settings):
     """`sqlite:///PATH` or `postgresql://USER@HOST/DATABASE`. By default it is
     `usage/usage.sqlite` in llmbay's home."""
     caps: dict[str, Cap] | None = None
-    """Even an empty one switches caps on, for those that calls bring."""
+    """Each tenant's cap, in US dollars. Even an empty one switches on the caps that calls bring."""
     default_cap: Cap | None = None
     """The cap of each tenant that `caps` does not list."""
     lease: float = Field(default=60, ge=0.1, le=3600)

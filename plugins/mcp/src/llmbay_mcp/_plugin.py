@@ -10,6 +10,8 @@ from ._settings import MCPSettings
 
 
 class MCP:
+    """The plugin that starts and stops a kernel's MCP servers."""
+
     name = "mcp"
     servers: Servers
 

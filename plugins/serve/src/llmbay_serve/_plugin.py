@@ -6,6 +6,8 @@ from ._settings import ServeSettings
 
 
 class Serve:
+    """The plugin that owns the `serve` section."""
+
     name = "serve"
 
     @hookimpl

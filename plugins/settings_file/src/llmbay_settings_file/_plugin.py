@@ -14,6 +14,8 @@ from ._values import Values
 
 
 class SettingsFile:
+    """The plugin that reads and watches settings.yaml."""
+
     _host: Host | None = None
 
     @hookimpl

@@ -33,6 +33,8 @@ _WORST_UNDERCOUNT = 3  # A request this many times below its budget needs no voc
 
 
 class Tokens:
+    """The plugin that fits calls to a window, and corrects counts by the server's usage."""
+
     @hookimpl
     def llmbay_settings(self) -> Section:
         return SECTION
