@@ -1,6 +1,6 @@
 site_name: llmbay
 site_description: The layer between a Python program and its language models
-use_directory_urls: false  # The built site can then be read from the disk, with no server.
+use_directory_urls: false   # The built site can then be read from the disk; only search needs a server.
 
 theme:
   name: material
@@ -41,12 +41,12 @@ plugins:
             filters: ["!^_", "!^llmbay_", "!^model_(config|post_init)$"]
             heading_level: 3
             inherited_members: true
+            line_length: 90
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
-            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
@@ -56,7 +56,7 @@ plugins:
 
 nav:
   - Guide:
-      - index.md
+      - Start here: index.md
       - guide/first-call.md
       - guide/live-switch.md
       - guide/agent.md

@@ -49,6 +49,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def on_page_markdown(markdown: str, **page_and_site: object) -> str:
     markdown = re.sub(r"\.\./(examples/\w+)\.py\)", r"\1.md)", markdown)
     markdown = markdown.replace("../CHANGELOG.md)", "changelog.md)")
+    # This note is for those who meet a generated page unfilled, on a git host.
+    markdown = re.sub(r"^> The \[built manual\].*", "", markdown, flags=re.MULTILINE)
     if OTHER_NAMES in markdown:
         markdown = markdown.replace(OTHER_NAMES, _names_on_no_page())
     return markdown

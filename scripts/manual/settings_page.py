@@ -55,6 +55,7 @@ def _sections() -> list[Section]:
 def _table(model: Model, headings: Mapping[Model, str], sections: list[Section]) -> str:
     base = next((each for each in model.__mro__[1:] if each in SHARED), None)
     names = [name for name in model.model_fields if not base or _is_own(model, base, name)]
+    names.sort(key=lambda name: name not in model.__annotations__)  # Inherited ones go last.
     listed = {each: _link(heading) for each, heading in headings.items()}
     rows = list(_rows(model, names, "", listed))
     for section in sections:
