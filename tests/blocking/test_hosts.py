@@ -10,6 +10,7 @@ import os, signal, sys, threading, time
 from llmbay import Kernel
 kernel = Kernel({"model": "r/m", "openai": {"routes": {"r": {"base_url": sys.argv[1]}}}})
 """
+UNDER_GEVENT = "from gevent import monkey; monkey.patch_all()\n"
 WITHOUT_UVLOOP = "import sys; sys.modules['uvloop'] = None\n"
 
 
@@ -80,8 +81,15 @@ jobs += [gevent.spawn(lambda: kernel.complete("Hi").text) for _ in range(5)]
 print(*{job.get() for job in jobs}, asyncio.run(asyncio.sleep(0, "no loop is in the way")))
 stuck.kill()
 """
-    first = "from gevent import monkey; monkey.patch_all()\n"
-    assert run(program, first, "localhost") == "Quito no loop is in the way"
+    assert run(program, UNDER_GEVENT, "localhost") == "Quito no loop is in the way"
+
+
+def test_under_gevent_the_end_of_work_on_a_thread_wakes_the_loop(run, scripted_server):
+    program = """
+import asyncio
+print(kernel.run(asyncio.to_thread(time.sleep, 0.01)), kernel.complete("Hi").failed_attempts)
+"""
+    assert run(program, UNDER_GEVENT, "localhost") == "None ()"
 
 
 @pytest.mark.parametrize("first", ["", WITHOUT_UVLOOP], ids=["uvloop", "asyncio"])

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import importlib.util
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,10 +32,27 @@ class _ThreadForEach(ThreadPoolExecutor):
         return start_thread(partial(fn, *args, **kwargs), "llmbay-worker", may_be_green=True)
 
 
-def _new_loop() -> Loop:
-    if gevent_is_in_charge() or not importlib.util.find_spec("uvloop"):
-        return asyncio.SelectorEventLoop()
+class _GreenLoop(asyncio.SelectorEventLoop):
+    """Under gevent a worker is a greenlet on this thread, for which asyncio wakes no loop."""
 
+    def __init__(self) -> None:
+        self._current_greenlet = sys.modules["gevent"].getcurrent
+        self._own_greenlet = self._current_greenlet()
+        super().__init__()
+
+    def call_soon[*Ts](
+        self, callback: Callable[[*Ts], object], *args: *Ts, context: Any = None
+    ) -> asyncio.Handle:
+        if self._current_greenlet() is self._own_greenlet:
+            return super().call_soon(callback, *args, context=context)
+        return self.call_soon_threadsafe(callback, *args, context=context)
+
+
+def _new_loop() -> Loop:
+    if gevent_is_in_charge():
+        return _GreenLoop()
+    if not importlib.util.find_spec("uvloop"):
+        return asyncio.SelectorEventLoop()
     return uvloop.new_event_loop()
 
 
