@@ -99,7 +99,6 @@ class Postgres(Connection, ForkAware):
                 try:
                     self.query(f"SELECT pg_advisory_unlock({_LOCK_KEY})", [name])
                 except DatabaseError:
-                    self.lost = True
                     self.close()
                 del self._lock_owners[name]
 
@@ -110,7 +109,7 @@ class Postgres(Connection, ForkAware):
             if self._lock_owners:  # the server would free them too, but only a moment later
                 with suppress(DatabaseError):
                     self.query("SELECT pg_advisory_unlock_all()")
-            self._socket = None
+            self._socket, self.lost = None, True
             self._server.close()
 
     def after_fork(self, in_child: bool) -> None:

@@ -8,6 +8,9 @@ from typing import Any
 from llmbay import Call, Embeddings, Event, Finish, LLMError, Request
 
 from ._job import THREAD_NAME, Cancelled, Job
+lazy from ._embedding import EmbeddingModel
+lazy from ._generation import generate
+lazy from ._model import ChatModel, ModelChoice
 
 
 class Worker:
@@ -63,16 +66,10 @@ def _answer(job: Job, models: dict[tuple[str, type], Any]) -> None:
         job.call.host.record("loading", message, model=request.model)
     load: Callable[..., Any]
     answer: Callable[[Any, Job], None]
-    try:
-        from ._model import ChatModel, ModelChoice
-
+    try:  # Naming one of these imports it.
         if isinstance(request, Request):
-            from ._generation import generate
-
             load, answer = ChatModel, generate
         else:
-            from ._embedding import EmbeddingModel
-
             load, answer = EmbeddingModel, EmbeddingModel.answer
     except ImportError as error:
         raise LLMError(
