@@ -36,8 +36,8 @@ def core(driver, n):
 def protocols(driver, n):
     for protocol in ("responses", "anthropic", "gemini"):
         job = functools.partial(Job, protocol=protocol)
-        for size in (n(1), n(10)):
-            deltas, steps = 20 * size, 40 * size
+        for size in (1, 10):
+            deltas, steps = n(20 * size), n(40 * size)
             yield (
                 f"{protocol} call, {deltas} deltas, us",
                 driver.warm(job(deltas=deltas), 200 // size),

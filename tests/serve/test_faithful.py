@@ -107,7 +107,7 @@ def test_a_clients_betas_join_the_routes(start_gateway, upstream):
 
 def test_a_call_is_retried_and_fails_over_to_another_protocol(start_gateway, upstream):
     gateway = start_gateway(
-        retry={"max_retries": 1},
+        retry={"max_retries": 1, "initial_delay": 0},
         router={"tasks": {"any": {"models": ["chat/m", "messages/m"]}}},
     )
     upstream.fails(503, headers={"retry-after": "0"}).answers("Lima")
@@ -139,3 +139,11 @@ def test_several_answers_come_from_the_server_even_with_the_cache_on(start_gatew
     statuses = [gateway.send("chat", question("chat", n=2)).status for _ in range(2)]
 
     assert (statuses, len(upstream.requests)) == ([200, 200], 2)
+
+
+def test_a_history_arrives_whole_when_the_gateway_cannot_remember_all_of_it(gateway, upstream):
+    history = [{"role": "user", "content": f"{n:04}" * 500_000} for n in range(18)]
+
+    for part in (history[:9], history[9:], history[:9]):
+        assert gateway.send("chat", question("chat", messages=part)).status == 200
+        assert upstream.requests.pop().body["messages"] == part

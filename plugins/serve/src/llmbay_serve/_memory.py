@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 _MOST_IN_ALL = 2**25  # bytes of JSON, which is several of the longest histories that models take
-_LARGEST = 2**17
+_LARGEST = 2**21  # enough for a screenshot
 _OVERHEAD = 1024  # What is read from a short entry outweighs its JSON.
 
 
