@@ -31,6 +31,7 @@ from llmbay_llm_http import (
     usage_from,
 )
 
+from ._responses_items import Item, Items, id_in
 from ._vendor_items import VendorItems
 
 PROTOCOL = "responses"
@@ -83,24 +84,10 @@ _ENDING = msgspec.json.Decoder(_Ending)
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
-class _Item:
-    def __init__(self, kind: str, number: int, index: int | None, item_id: str | None) -> None:
-        self.kind, self.number, self.index, self.id = kind, number, index, item_id
-        self.streamed = io.StringIO()
-        self.call_id: str | None = None
-        self.done = self.has_arguments = self.is_commentary = False
-
-    @property
-    def awaits_arguments(self) -> bool:
-        told = self.done or self.has_arguments or self.streamed.tell()
-        return self.kind == "function_call" and not told
-
-
 class ResponsesDecoder(Decoder):
     def __init__(self) -> None:
         super().__init__()
-        self._items: list[_Item] = []
-        self._by_key: dict[int | str | None, _Item] = {}
+        self._items = Items()
         self._sequence = 0
         self._refused = self._item_was_cut = False
         self._logprobs: list[TokenLogprob] = []
@@ -112,7 +99,7 @@ class ResponsesDecoder(Decoder):
         if len(payload) < 16 and payload.strip() == b"[DONE]":  # added by some gateways
             return False
         event = parse(payload, _EVENTS)
-        if event.type == "response.created" and self._items:
+        if event.type == "response.created" and self._items.in_order:
             raise LLMError("The server began the answer a second time.", code="truncated")
         if event.sequence_number:
             if event.sequence_number <= self._sequence and event.type not in (*_ENDINGS, "error"):
@@ -154,37 +141,23 @@ class ResponsesDecoder(Decoder):
             implied = "completed" if fields.get("usage") else "unfinished"
             self._end(fields, fields.get("status") or implied)
 
-    def _item(self, kind: str, index: int | None, item_id: str | None, new: bool = False) -> _Item:
-        """Servers leave out the index, or change the id from one event to the next."""
-        item = self._by_key.get(index if index is not None else item_id)
-        if item is None and index is None and not new:
-            item = next((i for i in reversed(self._items) if i.kind == kind and not i.done), None)
-        return item if item and item.kind == kind else self._new(kind, index, item_id)
+    def _item(self, kind: str, index: int | None, item_id: str | None) -> Item:
+        return self._items.find(kind, index, item_id) or self._new(kind, index, item_id)
 
-    def _new(self, kind: str, index: int | None, item_id: str | None) -> _Item:
+    def _new(self, kind: str, index: int | None, item_id: str | None) -> Item:
         self._place_commentary(before_call=kind == "function_call")
-        item = _Item(kind, len(self._items), index, item_id)
-        self._items.append(item)
-        self._by_key |= {key: item for key in (index, item_id) if key is not None}
         self.keep(1024)
-        return item
+        return self._items.add(kind, index, item_id)
 
-    def _described(self, fields: dict[str, Any], index: int | None, opening: bool) -> _Item:
-        """Some servers give every item the same index, so another id there is another item."""
-        item_id, call_id = fields.get("id") or fields.get("call_id"), fields.get("call_id")
-        item = self._item(fields["type"], index, item_id, new=opening)
-        another_call = call_id and item.call_id and call_id != item.call_id
-        if opening:
-            another = another_call or (item.done and (item_id is None or item_id != item.id))
-        else:
-            another = another_call and item.done and (index or 0) >= 0
-        item = self._new(item.kind, index, item_id) if another else item
-        item.call_id = call_id or item.call_id
+    def _described(self, fields: dict[str, Any], index: int | None, opening: bool) -> Item:
+        known = self._items.find_described(fields, index, opening)
+        item = known or self._new(fields["type"], index, id_in(fields))
+        item.call_id = fields.get("call_id") or item.call_id
         if fields.get("phase") == "commentary" and not item.streamed.tell():
             item.is_commentary = True
         return item
 
-    def _emit(self, item: _Item, text: str) -> None:
+    def _emit(self, item: Item, text: str) -> None:
         if not text:
             return
         item.streamed.write(text)
@@ -232,7 +205,7 @@ class ResponsesDecoder(Decoder):
         item.streamed = io.StringIO()
 
     def _close_message(
-        self, item: _Item, parts: list[dict[str, Any]], state: ProviderState | None
+        self, item: Item, parts: list[dict[str, Any]], state: ProviderState | None
     ) -> None:
         self._refused |= any(part.get("type") == "refusal" for part in parts)
         self._complete(item, "".join(p.get("text") or p.get("refusal") or "" for p in parts))
@@ -245,7 +218,7 @@ class ResponsesDecoder(Decoder):
             self._logprobs += logprobs_from(part.get("logprobs"))
 
     def _hold_commentary(
-        self, item: _Item, state: ProviderState | None, citations: tuple[Citation, ...]
+        self, item: Item, state: ProviderState | None, citations: tuple[Citation, ...]
     ) -> None:
         self._place_commentary(before_call=False)
         self._commentary = item.streamed.getvalue(), BlockEnd("text", state, citations)
@@ -260,11 +233,11 @@ class ResponsesDecoder(Decoder):
             as_reasoning = ReasoningDelta(text), BlockEnd("reasoning", end.state)
             self.events += (TextDelta(text), end) if before_call else as_reasoning
 
-    def _complete(self, item: _Item, whole: str) -> None:
+    def _complete(self, item: Item, whole: str) -> None:
         self._emit(item, self._unstreamed(item, whole))
 
     @staticmethod
-    def _unstreamed(item: _Item, whole: str) -> str:
+    def _unstreamed(item: Item, whole: str) -> str:
         streamed, whole = valid_unicode(item.streamed.getvalue()), valid_unicode(whole)
         if whole.startswith(streamed):
             return whole[len(streamed) :]
@@ -278,7 +251,7 @@ class ResponsesDecoder(Decoder):
         if response.error or status not in ("completed", "complete", "incomplete"):
             raise VendorError(response.error or {"message": f"the response is {status}"})
         self._close_the_rest(response.output or [])
-        for item in self._items:
+        for item in self._items.in_order:
             if item.is_commentary and not item.done:
                 self._hold_commentary(item, None, ())
         self._place_commentary(before_call=False)
@@ -286,7 +259,7 @@ class ResponsesDecoder(Decoder):
         reason: FinishReason = "refusal" if self._refused else "stop"
         if status == "incomplete" or self._item_was_cut:
             reason = "content_filter" if raw == "content_filter" else "length"
-        elif any(item.awaits_arguments for item in self._items):
+        elif any(item.awaits_arguments for item in self._items.in_order):
             raise LLMError("The server began a tool call and never finished it.", code="truncated")
         elif reason == "stop" and self._vendor_items.waiting:
             reason = "tool_calls"
@@ -303,14 +276,14 @@ class ResponsesDecoder(Decoder):
 
     def _close_the_rest(self, output: list[dict[str, Any]]) -> None:
         """Close the items that had no `done` event. Of each kind, the n-th is the n-th seen."""
-        seen: dict[str, list[_Item]] = {}
-        for item in reversed(self._items):
+        seen: dict[str, list[Item]] = {}
+        for item in reversed(self._items.in_order):
             seen.setdefault(item.kind, []).append(item)
         listed = Counter(fields["type"] for fields in output)
         some_unseen = {kind for kind in _ANSWERS if listed[kind] > len(seen.get(kind, ()))}
         for position, fields in enumerate(output, 1):
             if earlier := seen.get(fields["type"]):
-                item = self._by_key[-position] = earlier.pop()
+                item = self._items.by_key[-position] = earlier.pop()
                 is_it = item.index == position - 1 or item.id == fields.get("id")
                 if item.kind in some_unseen and not is_it:
                     raise LLMError(_LOST, code="truncated")
