@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from llmbay import Kernel, LLMError, Message, Reply, SettingsError, Usage
+from llmbay_testing import Raw
 from llmbay_tokens import cost
 
 USAGE = Usage(1_000_000, 100_000, cached_tokens=600_000, cache_write_tokens=100_000)
@@ -79,3 +82,58 @@ def test_a_write_for_an_hour_costs_twice_the_input(kernel_with):
 )
 def test_a_tier_has_its_own_list_price_or_none(tier, dollars):
     assert cost(Kernel(), reply("openai/gpt-5.4", Usage(100_000, 0, service_tier=tier))) == dollars
+
+
+def test_a_search_costs_its_fee_and_is_never_free_for_lack_of_one(kernel_with):
+    searched, price = Usage(0, 0, web_searches=3), {"input": 2, "output": 10}
+    assert cost(kernel_with(price=price), reply(usage=searched)) is None
+    priced = kernel_with(price=price | {"web_search": 0.01})
+    assert cost(priced, reply(usage=searched + searched)) == pytest.approx(0.06)
+    with Kernel() as kernel:
+        assert cost(kernel, reply("anthropic/claude-sonnet-4-5", searched)) == pytest.approx(0.03)
+        assert cost(kernel, reply("deepseek/deepseek-chat", searched)) is None
+
+
+def grounded(model):
+    candidate = {"content": {"parts": [{"text": "Ok"}]}, "finishReason": "STOP"}
+    candidate["groundingMetadata"] = {"webSearchQueries": ["tides", "moon"]}
+    counts = {"promptTokenCount": 1}
+    return {"candidates": [candidate], "usageMetadata": counts, "modelVersion": model}
+
+
+COUNTS = {"input_tokens": 1, "output_tokens": 1}
+ON_MESSAGES = {
+    "type": "message",
+    "content": [{"type": "text", "text": "Ok"}],
+    "stop_reason": "end_turn",
+    "usage": COUNTS | {"server_tool_use": {"web_search_requests": 2}},
+}
+ON_RESPONSES = {
+    "object": "response",
+    "status": "completed",
+    "output": [
+        {"type": "web_search_call", "id": "a", "action": {"type": "search"}},
+        {"type": "web_search_call", "id": "b", "action": {"type": "open_page"}},
+        {"type": "file_search_call", "id": "c"},
+        {"type": "message", "id": "d", "content": [{"type": "output_text", "text": "Ok"}]},
+    ],
+    "usage": COUNTS,
+}
+
+
+@pytest.mark.parametrize(
+    ("section", "more", "body", "searches"),
+    [
+        ("anthropic", {}, ON_MESSAGES, (2, 0)),
+        ("openai", {"api": "responses"}, ON_RESPONSES, (1, 1)),
+        ("gemini", {}, grounded("gemini-3-flash"), (2, 0)),
+        ("gemini", {}, grounded("gemini-2.5-flash"), (1, 0)),
+    ],
+)
+def test_each_protocol_counts_its_searches(scripted_server, section, more, body, searches):
+    headers = {"content-type": "application/json"}
+    scripted_server.plays(Raw([json.dumps(body).encode()], headers=headers))
+    route = {"base_url": scripted_server.url + "/v1"} | more
+    with Kernel({section: {"routes": {"own": route}}}) as kernel:
+        usage = kernel.complete("Look it up", model="own/m", max_tokens=9).usage
+    assert (usage.web_searches, usage.file_searches) == searches

@@ -21,6 +21,9 @@ class Usage(msgspec.Struct, frozen=True):
     """The tier that served, such as `priority` or `flex`. The standard one is None."""
     estimated: bool = False
     """An attempt ended before the server's counts came, so they are llmbay's own."""
+    web_searches: int = 0
+    """Those that the server ran, and bills apart from the tokens."""
+    file_searches: int = 0
 
     def __add__(self, other: Usage) -> Usage:
         if _NOTHING in (self, other):
@@ -36,6 +39,8 @@ class Usage(msgspec.Struct, frozen=True):
             None if mine is None or theirs is None else mine + theirs,
             self.service_tier if self.service_tier == other.service_tier else "mixed",
             self.estimated or other.estimated,
+            self.web_searches + other.web_searches,
+            self.file_searches + other.file_searches,
         )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from msgspec.structs import replace
+
 from llmbay import Citation, TokenLogprob, Usage
 from llmbay_llm_http import NOT_THE_PROTOCOL, citations_from, logprobs_from, usage_from
 
@@ -24,6 +26,17 @@ def _usage(counts: dict[str, Any]) -> Usage:
         counts.get("cachedContentTokenCount", 0),
         reasoning_tokens=thoughts,
     )
+
+
+def with_searches(
+    usage: Usage | None, candidates: Sequence[dict[str, Any]], model: object
+) -> Usage | None:
+    """Google bills each query, but before Gemini 3 only each prompt that led to any."""
+    queries = {*map(str, _listed(candidates, "groundingMetadata", "webSearchQueries"))} - {""}
+    if usage is None or not queries:
+        return usage
+    once = str(model).startswith(("gemini-1.", "gemini-2."))
+    return replace(usage, web_searches=1 if once else len(queries))
 
 
 def citations_in(candidates: Sequence[dict[str, Any]]) -> tuple[Citation, ...]:

@@ -24,7 +24,7 @@ from llmbay import (
 )
 from llmbay_llm_http import Decoder, VendorError, other_fields, parse, provider_state
 
-from ._extras import citations_in, logprobs_in, usage_in
+from ._extras import citations_in, logprobs_in, usage_in, with_searches
 
 PROTOCOL = "gemini"
 SIGNATURE = "thoughtSignature"
@@ -161,7 +161,9 @@ class ContentDecoder(Decoder):
         self._close(citations)
         return Finish(
             reason,
-            usage_in(fields.get("usageMetadata")),
+            with_searches(
+                usage_in(fields.get("usageMetadata")), self._annotated, fields.get("modelVersion")
+            ),
             raw,
             fields.get("modelVersion"),
             logprobs=logprobs_in(self._annotated),

@@ -33,6 +33,9 @@ def usage_from(counts: Any, read: Callable[[Any], Usage], tier: Any = None) -> U
     for named in (fields.get("speed"), tier, fields.get("service_tier")):
         if not special and isinstance(named, str) and named not in _STANDARD_TIERS:
             special = named
+    match fields.get("server_tool_use"):
+        case {"web_search_requests": int(searches)} if searches > 0:
+            usage = replace(usage, web_searches=searches)
     return replace(usage, reported_cost=cost, service_tier=special)
 
 

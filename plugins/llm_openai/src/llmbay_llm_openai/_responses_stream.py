@@ -265,7 +265,7 @@ class ResponsesDecoder(Decoder):
             reason = "tool_calls"
         self._finish = Finish(
             reason,
-            usage_from(response.usage, _usage, response.service_tier),
+            self._vendor_items.added_to(usage_from(response.usage, _usage, response.service_tier)),
             raw,
             response.model,
             logprobs=tuple(self._logprobs) or None,

@@ -2,14 +2,32 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
+from llmbay import Usage
+
 
 class VendorItems:
     def __init__(self) -> None:
+        self._web_searches = self._file_searches = 0
         self.waiting: set[str] = set()
         """The calls that the server has left for the program to answer."""
         self._has_image = False
 
+    def added_to(self, usage: Usage | None) -> Usage | None:
+        """Searches are billed, and the server's counts leave them out."""
+        if usage is None or not (self._web_searches or self._file_searches):
+            return usage
+        return replace(usage, web_searches=self._web_searches, file_searches=self._file_searches)
+
     def note(self, item: dict[str, Any]) -> None:
+        match item:
+            case {"type": "web_search_call", "action": {"type": "open_page" | "find_in_page"}}:
+                pass  # Reading what a search has found costs only tokens.
+            case {"type": "web_search_call"}:
+                self._web_searches += 1
+            case {"type": "file_search_call"}:
+                self._file_searches += 1
         kind, call_id = item["type"], item.get("call_id")
         if kind.endswith("_approval_request"):
             self.waiting.add(item.get("id", kind))

@@ -29,6 +29,9 @@ class Price(Settings):
     """For input that is written to it."""
     cache_write_1h: NonNegativeFloat | None = None
     """For what is cached for an hour. By default it is twice `input`, as Anthropic bills it."""
+    web_search: NonNegativeFloat | None = None
+    """US dollars for one search. Without it, the cost of an answer that searched is unknown."""
+    file_search: NonNegativeFloat | None = None
 
 
 TokenizerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -66,13 +66,18 @@ def charge_on(route: Route | None, spent: Spent) -> Charge:
     """Note one attempt by the route that it was pinned to, which may not be the live one."""
     model_id, now = spent.model.partition("/")[2], datetime.now(UTC)
     if route and spent.usage and (price := route.facts(model_id).plugin_key("price")):
-        return Charge(spent, now, _cost_at_price(price, spent.usage))
+        dollars = _cost_at_price(price, spent.usage)
+        return Charge(spent, now, spent.usage.reported_cost if dollars is None else dollars)
     if spent.usage and spent.usage.reported_cost is not None:
         return Charge(spent, now, spent.usage.reported_cost)
     return Charge(spent, now, url=spent.base_url or (route.base_url if route else None))
 
 
-def _cost_at_price(price: Price, usage: Usage) -> float:
+def _cost_at_price(price: Price, usage: Usage) -> float | None:
+    searches = (usage.web_searches, price.web_search), (usage.file_searches, price.file_search)
+    if any(number and fee is None for number, fee in searches):
+        return None
+    fees = sum(number * (fee or 0) for number, fee in searches)
     read = price.input if price.cached_input is None else price.cached_input
     write = price.input if price.cache_write is None else price.cache_write
     fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
@@ -80,7 +85,7 @@ def _cost_at_price(price: Price, usage: Usage) -> float:
     for_an_hour = _written_for_an_hour(usage)
     cached = usage.cached_tokens * read + for_an_hour * long_write
     cached += (usage.cache_write_tokens - for_an_hour) * write
-    return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
+    return fees + (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
 
 
 def _written_for_an_hour(usage: Usage) -> int:
@@ -100,6 +105,8 @@ def _cost_at_list_price(charge: Charge) -> float | None:
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
         cache_write_1h_tokens=_written_for_an_hour(usage) or None,
+        web_searches=usage.web_searches or None,
+        storage_searches=usage.file_searches or None,
     )
     tier = usage.service_tier
     for name in filter(None, [spent.model.partition("/")[2], spent.served_model]):
@@ -115,6 +122,12 @@ def _cost_at_list_price(charge: Charge) -> float | None:
             # For a tier that it does not know, the library gives the standard price.
             variants = found.model.price_variants or ()
             if tier and not any(tier in variant.when.values() for variant in variants):
+                return None
+            # It also takes a search for which it knows no fee to be free.
+            listed = found.model_price
+            if (usage.web_searches and listed.web_searches_kcount is None) or (
+                usage.file_searches and listed.storage_searches_kcount is None
+            ):
                 return None
             return float(found.total_price)
     return None
