@@ -118,3 +118,14 @@ def test_a_summary_that_could_not_be_extended_says_so(kernel_with, scripted_mode
     kernel.complete(chat(40))
     mark = scripted_model.requests[-1].messages[2].text
     assert mark.endswith("Cusco it is.\n[What came after this could not be summarised.]")
+
+
+@pytest.mark.parametrize("in_settings", [False, True])
+def test_a_chosen_max_tokens_is_kept_though_it_equals_the_models_limit(
+    kernel_with, scripted_model, chat, in_settings
+):
+    chosen = {"max_tokens": 1200}
+    kernel = kernel_with(context_window=2000, max_output=1200, **chosen if in_settings else {})
+    kernel.complete(chat(50), context=[Fitting()], **{} if in_settings else chosen)
+    [sent] = scripted_model.requests
+    assert (sent.params.max_tokens, estimate(sent) < 800) == (1200, True)

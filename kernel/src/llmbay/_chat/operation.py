@@ -50,7 +50,7 @@ def _prepared(request: Request) -> Request:
         messages = (*messages[:turns], instruction, *messages[turns:])
     if params.max_tokens and not request.params.max_tokens and _cap_may_overflow(request, params):
         params = params.model_copy(update={"max_tokens": None})
-    return request.replace(messages=messages, params=params)
+    return request.replace(messages=messages, params=params, asked=request.params)
 
 
 def _is_held_to_schema(request: Request) -> bool:

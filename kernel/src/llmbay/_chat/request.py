@@ -69,6 +69,8 @@ class Request(BaseRequest, frozen=True):
     """How many of the last messages middleware has added to the caller's latest turn."""
     wants_deltas: bool = True
     """The caller reads the answer as it comes. If not, a backend may fetch it in one piece."""
+    asked: Params | None = None
+    """At the attempt stage, `params` as they were before the defaults were filled in."""
 
     @classmethod
     def build(cls, host: Host, given: Input, /, **options: Unpack[Options]) -> Self:

@@ -60,10 +60,15 @@ class Window(msgspec.Struct, frozen=True):
         facts = route.facts(model_id)
         size = least(facts.context_window, named)
         wanted = route.params(model_id, request.params).max_tokens
-        # Nobody chose a max_tokens that merely repeats the model's limit, and reserving that
+        # A default max_tokens may merely repeat the model's limit, and reserving that
         # would waste much of the window, or all of it.
-        asked = request.pinned is None and request.params.max_tokens
-        if wanted and (asked or wanted != facts.max_output or size is None):
+        layers = (
+            request.asked or request.params,
+            route.settings.models.get(model_id),
+            route.settings,
+        )
+        chosen = any(layer and layer.max_tokens for layer in layers)
+        if wanted and (chosen or wanted != facts.max_output or size is None):
             reserved = wanted
         elif wanted and size and wanted <= size // 2:
             reserved = min(wanted, _MOST_RESERVED)
