@@ -35,13 +35,13 @@ def test_a_bad_server_is_refused_without_its_values(server, said):
 
 
 def test_secrets_are_not_shown(llmbay_home):
-    local = {"command": "x", "env": {"DATABASE": SECRET}}
+    local = {"command": "x", "args": [SECRET], "env": {"DATABASE": SECRET}}
     remote = {"url": f"http://localhost/mcp?apiKey={SECRET}&v=2", "headers": {"A": SECRET}}
     (llmbay_home / "settings.yaml").write_text(json.dumps(section(local=local, remote=remote)))
     with Kernel() as kernel:
         assert SECRET not in repr((kernel.status(), kernel.host.generation.section("mcp")))
         assert Config(kernel).get(mask=True) == section(
-            local={"command": "x", "env": {"DATABASE": "***"}},
+            local={"command": "x", "args": ["***"], "env": {"DATABASE": "***"}},
             remote={"url": "http://localhost/mcp?apiKey=***&v=2", "headers": {"A": "***"}},
         )
 
