@@ -129,3 +129,14 @@ def test_leaving_early_cancels_the_calls_in_flight():
         assert next(results).reply.text == "first"
         results.close()
         assert model.abandoned == 2
+
+
+def test_a_blocking_reader_that_stops_has_paid_for_few_prompts_beyond(scripted_model):
+    with Kernel({"model": "scripted/m"}, [scripted_model]) as kernel:
+        results = complete_many(kernel, ["Hi"] * 500, concurrency=4, ordered=False)
+        assert next(results).reply
+        scripted_model.wait_for_requests(4)
+        for _ in range(20):  # The batch's loop has had time to run on, if it would.
+            kernel.complete("Another call")
+        results.close()
+    assert len(scripted_model.requests) - 20 <= 2 * 4

@@ -87,7 +87,10 @@ def complete_many(
         raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
     options = reusable(kernel.host, options)[0]
     if isinstance(kernel, Kernel):
-        return kernel.iterate(_results(kernel.aio, prompts, concurrency, ordered, options))
+        # Waiting for the caller's thread after every result would add half to its cost.
+        handed_over = itertools.count(1)
+        results = _results(kernel.aio, prompts, concurrency, ordered, options)
+        return kernel.iterate(results, lambda _: next(handed_over) % concurrency != 0)
     return _results(kernel, prompts, concurrency, ordered, options)
 
 
