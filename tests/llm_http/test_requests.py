@@ -178,3 +178,19 @@ def test_anthropic_sampling_goes_with_the_version_that_takes_it(sent, server):
 def test_a_lone_surrogate_is_replaced_on_the_way_out(sent, server, protocol):
     sent(f"{protocol}/m", "half \ud83d")
     assert "half \ufffd".encode() in server.requests[0].content
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic", "gemini"])
+def test_a_body_with_large_images_is_like_one_with_small(kernel, server, protocol):
+    def sent(*sizes):
+        data = [letter * size for letter, size in zip("ABC", sizes, strict=True)]
+        images = [Image(f"data:image/png;base64,{each}") for each in data]
+        extra_body = {"odd": [{}, [], {'"': ["é", None]}]}
+        kernel.complete(Message.user("See", *images), model=f"{protocol}/m", extra_body=extra_body)
+        content = server.requests[-1].content.decode()
+        assert json.loads(content)["odd"] == extra_body["odd"]
+        for each in data:
+            content = content.replace(each, each[0])
+        return content
+
+    assert sent(3_000_000, 600_000, 600_000) == sent(8, 8, 8)

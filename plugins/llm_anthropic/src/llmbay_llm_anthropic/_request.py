@@ -6,6 +6,7 @@ from msgspec.json import encode
 
 from llmbay import Call, Forwarded, LLMError, Params, sent_name
 from llmbay_llm_http import (
+    Body,
     Writers,
     forwarded_body,
     json_body,
@@ -26,7 +27,7 @@ _LEAST_BUDGET = 1024
 _BUDGETS = {"low": 2048, "medium": 8192, "high": 16_384, "xhigh": 32_768, "max": 60_000}
 
 
-def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[bytes, dict[str, str]]:
+def encode_request(call: Call, unbound: bool, streams: bool) -> tuple[Body, dict[str, str]]:
     """The body and headers. With `unbound`, the server may drop thinking that no longer fits."""
     body, headers = _addressed(call, _body(call), streams)
     if unbound:

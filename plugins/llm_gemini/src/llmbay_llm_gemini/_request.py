@@ -18,7 +18,7 @@ from llmbay import (
     map_subschemas,
     sent_name,
 )
-from llmbay_llm_http import encoded, json_body, may_constrain, object_schema
+from llmbay_llm_http import Body, encoded, json_body, may_constrain, object_schema
 
 from ._history import history
 from ._stream import PROTOCOL
@@ -30,7 +30,7 @@ _MODES = {"none": "NONE", "required": "ANY"}
 _MERGED = ("generationConfig", "thinkingConfig", "toolConfig", "functionCallingConfig")
 
 
-def encode_request(call: Call) -> bytes:
+def encode_request(call: Call) -> Body:
     request: Request = call.request
     request = request.replace(params=_with_adapted_extras(request.params))
     system, contents = history(request.messages, request.model)

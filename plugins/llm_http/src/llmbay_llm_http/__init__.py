@@ -17,6 +17,7 @@ from ._encoding import (
 )
 from ._extras import citations_from, cited_in, logprobs_from, other_fields
 from ._failures import VendorError
+from ._pieces import Body
 from ._schemas import (
     OPENAI_RULES,
     StrictRules,
@@ -47,6 +48,7 @@ lazy from ._listing import list_models
 __all__ = [
     "NOT_THE_PROTOCOL",
     "OPENAI_RULES",
+    "Body",
     "ChatDialect",
     "CloudModels",
     "Decoder",

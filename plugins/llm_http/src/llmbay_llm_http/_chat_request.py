@@ -44,6 +44,7 @@ from ._encoding import (
     result_text,
     split_system,
 )
+from ._pieces import Body
 from ._schemas import function_fields, may_constrain, schema_format, tool_extras
 from ._streaming import Post, ask
 from ._workarounds import adopt, is_adopted
@@ -104,6 +105,7 @@ def _post(call: Call, dialect: ChatDialect, streams: bool) -> Post:
     body: dict[str, Any] = {"model": request.model_id, "stream": streams}
     if asks_for_usage:
         body["stream_options"] = {"include_usage": True}
+    content: Body
     decoder: Decoder
     if forwarded := Forwarded.onto_own_protocol(request):
         writers = Writers(

@@ -7,6 +7,7 @@ import msgspec
 
 from llmbay import Call, Embeddings, LLMError, deep_merge
 
+from ._encoding import to_json
 from ._failures import request_id
 lazy from ._exchange import Exchange
 
@@ -26,11 +27,7 @@ async def post_embed(
     """
 
     params, exchange = call.request.params, Exchange(call)
-    try:
-        content = msgspec.json.encode(deep_merge(body, params.extra_body))
-    except UnicodeEncodeError:
-        message = "A parameter holds half of a surrogate pair. Pass it through valid_unicode."
-        raise LLMError(message, code="invalid_request") from None
+    content = to_json(deep_merge(body, params.extra_body))
     exchange.watchdog.awaits_body = True
     try:
         with exchange:

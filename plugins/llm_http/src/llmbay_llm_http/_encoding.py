@@ -25,6 +25,9 @@ from llmbay import (
     deep_merge,
 )
 
+from ._pieces import Body, json_pieces
+
+_HAS_MEDIA = "llmbay_llm_http has media"
 _FIXED = ("model", "stream", "n", "messages", "input", "contents")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _AN_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -52,12 +55,16 @@ def ready_to_send(parts: list[dict[str, Any]], message: Message) -> list[Any]:
     for block in message.blocks:
         for inner in block.content if type(block) is ToolResult else (block,):
             if isinstance(inner, (Image, Document)):
+                message.memo[_HAS_MEDIA] = True
                 return parts
     return [msgspec.Raw(msgspec.json.encode(part)) for part in parts]
 
 
-def json_body(body: dict[str, Any], request: Request) -> bytes:
-    """`body` with `extra_body` laid over it. Objects are merged, and tools are added."""
+def json_body(body: dict[str, Any], request: Request) -> Body:
+    """`body` with `extra_body` laid over it. Objects are merged, and tools are added.
+
+    One with media comes in pieces, which `Post` takes like bytes.
+    """
     only = {"model": request.model_id, "n": 1, "stream": True}
     for name, value in request.params.extra_body.items():
         if name in _FIXED and value != only.get(name, body.get(name, value)):
@@ -72,8 +79,15 @@ def json_body(body: dict[str, Any], request: Request) -> bytes:
         body[name] = deep_merge(body.get(name), value)
     if body.get("stream") is False:
         body.pop("stream_options", None)  # refused where there is no stream
+    for message in request.messages:
+        if _HAS_MEDIA in message.memo:
+            return json_pieces(body, to_json)
+    return to_json(body)
+
+
+def to_json(value: Any) -> bytes:
     try:
-        return msgspec.json.encode(body)
+        return msgspec.json.encode(value)
     except UnicodeEncodeError:
         message = "A parameter holds half of a surrogate pair. Pass it through valid_unicode."
         raise LLMError(message, code="invalid_request") from None

@@ -18,6 +18,7 @@ from ._decoder import NOT_THE_PROTOCOL
 from ._failures import VendorError, classify, excerpt, request_id
 from ._network_failures import network_failure, proxy_refusal
 from ._outgoing import outgoing, signatures, signed
+from ._pieces import Body, gathered
 from ._pool import TRANSPORT_ERRORS, Pool
 from ._proxies import Proxy
 from ._settings import HttpRouteSettings
@@ -47,13 +48,14 @@ class Exchange:
         self.headers: Mapping[str, str] = {}
         self.watchdog = Watchdog(settings.timeouts, endpoint.route.origin)
 
-    async def open(self, path: str, headers: Mapping[str, str], body: bytes | None) -> None:
+    async def open(self, path: str, headers: Mapping[str, str], body: Body | None) -> None:
         endpoint, settings = self._endpoint, self._settings
+        pieces = [] if body is None else [body] if isinstance(body, bytes) else await gathered(body)
         pool = self._pool = await endpoint.host.per_loop(Pool)
         proxy = self._proxy = pool.proxy_for(settings, str(endpoint.route.origin))
         if proxy and proxy.login and proxy.password:
             self._secrets += [proxy.login, proxy.password]
-        request = outgoing(settings, endpoint.key, path, headers, body)
+        request = outgoing(settings, endpoint.key, path, headers, pieces)
         if endpoint.key and endpoint.key.auth is not None:
             unsigned, request = request, await signed(request, endpoint.key.auth)
             self._secrets += signatures(unsigned, request)

@@ -19,7 +19,12 @@ class Outgoing(NamedTuple):
     url: URL
     headers: dict[str, str]
     """Names are in lower case."""
-    body: bytes | None
+    pieces: list[bytes]
+    """Those of its body."""
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.pieces)
 
 
 def outgoing(
@@ -27,17 +32,17 @@ def outgoing(
     key: Credential | None,
     path: str,
     headers: Mapping[str, str],
-    body: bytes | None,
+    pieces: list[bytes],
 ) -> Outgoing:
     sent = {"user-agent": "llmbay", "accept": "*/*", "accept-encoding": "identity"}
-    if body is not None:
+    if pieces:
         sent["content-type"] = "application/json"
     for name, value in headers.items():
         sent[name.lower()] = value
     if key and key.auth is None:
         for name in settings.auth_header.lower().replace(" ", "").split(","):
             sent[name] = f"Bearer {key.reveal()}" if name == "authorization" else key.reveal()
-    return Outgoing("GET" if body is None else "POST", _url(settings.base_url, path), sent, body)
+    return Outgoing("POST" if pieces else "GET", _url(settings.base_url, path), sent, pieces)
 
 
 @lru_cache(maxsize=1024)
@@ -74,7 +79,7 @@ async def signed(request: Outgoing, auth: httpx.Auth) -> Outgoing:
             "nothing was sent. The key's auth must fetch whatever it needs by itself.",
             code="missing_credential",
         )
-    return Outgoing(first.method, url, dict(first.headers), body or None)
+    return Outgoing(first.method, url, dict(first.headers), [body] if body else [])
 
 
 def signatures(unsigned: Outgoing, signed: Outgoing) -> list[Secret]:

@@ -17,13 +17,13 @@ from llmbay import Endpoint
 from ._connections import Connector, HungUp, Response, raise_tls_alert
 from ._network_failures import LONGEST_HEADER, MOST_HEADERS, network_failure
 from ._outgoing import Outgoing
+from ._pieces import PIECE, in_slices
 from ._proxies import Proxy, proxy_from_environment
 from ._settings import DIRECT, HttpRouteSettings
 from ._tls import tls_context
 
 TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _ROUND_TRIP = 0.5  # seconds; a server that hangs up later may have begun to work, and to bill
-_SLICE = 2**20  # bytes
 
 
 class Pool:
@@ -82,10 +82,11 @@ class Pool:
                 proxy_headers = login  # for CONNECT; inside the tunnel it would reach the server
             else:
                 headers = headers | login
-        body: bytes | AsyncIterator[bytes] | None = request.body
-        if request.body and len(request.body) > _SLICE:
-            headers = headers | {"content-length": str(len(request.body))}
-            body = _in_slices(request.body)
+        body: bytes | AsyncIterator[bytes] | None
+        if (size := sum(map(len, request.pieces))) > PIECE:
+            headers, body = headers | {"content-length": str(size)}, in_slices(request.pieces)
+        else:
+            body = request.body or None
         response = await self._session.request(
             request.method,
             request.url,
@@ -113,9 +114,3 @@ class Pool:
 @lru_cache
 def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=seconds)
-
-
-async def _in_slices(body: bytes) -> AsyncIterator[bytes]:
-    """Written in one piece, a large body would be copied whole by each layer on its way out."""
-    for start in range(0, len(body), _SLICE):
-        yield body[start : start + _SLICE]

@@ -11,6 +11,7 @@ from llmbay import Call, Endpoint, Event, Finish, LLMError, PromptCounted
 from ._decoder import NOT_THE_PROTOCOL, Decoder
 from ._failures import VendorError, request_id
 from ._forms import Form
+from ._pieces import Body
 from ._sse import EventReader
 lazy from ._exchange import Exchange
 
@@ -22,7 +23,7 @@ class Post(msgspec.Struct, frozen=True):
     """One request of a protocol, and the decoder that is to read its response."""
 
     path: str
-    body: bytes
+    body: Body
     decoder: Decoder
     headers: Mapping[str, str]
     instead: Callable[[LLMError], Answer | None] | None = None
@@ -45,7 +46,7 @@ def ask(call: Call, write: Callable[[bool], Post], prefers_stream: bool = False)
 def stream(
     endpoint: Endpoint,
     path: str,
-    body: bytes,
+    body: Body,
     decoder: Decoder,
     headers: Mapping[str, str],
     instead: Callable[[LLMError], Answer | None] | None = None,

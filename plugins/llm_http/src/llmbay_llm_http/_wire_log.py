@@ -48,7 +48,7 @@ class WireLog:
         query = "&".join(map("=".join, self._hiding(request.url.query, _PLAIN_QUERY).items()))
         url = f"{request.url.origin()}{request.url.raw_path}{'?' if query else ''}{query}"
         line = {"kind": "request", "method": request.method, "url": self._redact(url)}
-        await self._write(line | {"headers": headers}, request.body or b"")
+        await self._write(line | {"headers": headers}, request.body)
 
     async def copy(self, next_chunk: Callable[[], Awaitable[bytes]]) -> bytes:
         chunk = await next_chunk()
