@@ -42,7 +42,10 @@ def _llmbay(urls, kernel_name):
         if job.kind == "vectors":
             return {"model": model, "texts": passages(job.deltas)}
         given = {"messages": job.messages, "tools": job.tools}
-        if not job.as_dicts:
+        if job.as_dicts and job.protocol in ("responses", "anthropic"):  # as their SDKs get them
+            own = request_fields(job.protocol, job.messages, [])
+            given["messages"] = own.get("input") or own["messages"]
+        elif not job.as_dicts:
             given = {
                 "messages": llmbay.to_messages(job.messages),
                 "tools": llmbay.to_tools(job.tools),

@@ -46,13 +46,16 @@ def describe_vectors(vectors):
     return [f"{len(vector)} of {vector[-1]:.0f}, " for vector in vectors]
 
 
-def agent_history(steps):
+def agent_history(steps, run=""):
+    """Histories of different runs have no step in common."""
     messages = [{"role": "user", "content": "Remove the deprecated calls. " * 70}]
     for i in range(steps):
         function = {"name": "tool_0", "arguments": json.dumps({"path": f"src/{i}.py"})}
-        call = {"id": f"call_{i}", "type": "function", "function": function}
+        call = {"id": f"call_{run}{i}", "type": "function", "function": function}
         result = f'x = "{i}"  # 行\n' * 110
-        messages.append({"role": "assistant", "content": f"step {i} " * 20, "tool_calls": [call]})
+        messages.append(
+            {"role": "assistant", "content": f"step {run}{i} " * 20, "tool_calls": [call]}
+        )
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     return messages
 

@@ -46,6 +46,10 @@ def protocols(driver, n):
             yield f"{protocol} complete, {deltas} deltas, us", driver.warm(whole, 100)
             step = job(messages=agent_history(steps), tools=tools(30))
             yield f"{protocol} agent step {steps}, us", driver.warm(step, 50 // size)
+            runs = [f"{protocol[0]}{size}{letter}" for letter in "abc"]
+            unseen = [job(messages=agent_history(steps, run), as_dicts=True) for run in runs]
+            costs = [driver.cost(each, 1) for each in unseen]
+            yield f"{protocol} unseen history of {steps}, us", sum(costs) / len(costs)
         yield f"{protocol} burst delta, us", driver.warm(job(deltas=n(3000)), 1) / n(3000)
 
 

@@ -84,20 +84,28 @@ def _encode(message: Message, model: str) -> tuple[str, list[Any], bool]:
     if _can_lead(message):  # not every model takes that role within the history
         mark = next((block.extra for block in reversed(blocks) if block.extra), None)
         role, blocks = "user", [Text(f"<system>{message.text}</system>", extra=mark)]
-    parts = [part for block in blocks if (part := _part(block, message.is_from(model)))]
+    is_maker = message.is_from(model)
+    parts = [part for block in blocks if (part := _part(block, is_maker))]
     while parts and "thinking" in parts[-1]["type"]:  # a turn cannot end in it
         parts.pop()
     return role, ready_to_send(parts, message), any(map(_has_cache_mark, parts))
 
 
 def _has_cache_mark(part: dict[str, Any]) -> bool:
-    inner = part["content"] if part["type"] == "tool_result" else ()
-    return any(isinstance(each, dict) and each.get("cache_control") for each in (part, *inner))
+    if part.get("cache_control"):
+        return True
+    inner = part["content"] if part["type"] == "tool_result" else None
+    for each in inner if type(inner) is list else ():
+        if isinstance(each, dict) and each.get("cache_control"):
+            return True
+    return False
 
 
 def _part(block: Block, is_maker: bool) -> dict[str, Any] | None:
     fields = _fields(block, is_maker)
-    return fields and fields | extra_fields(block, PROTOCOL, _CACHE_MARKS)
+    if fields and block.extra:
+        fields |= extra_fields(block, PROTOCOL, _CACHE_MARKS)
+    return fields
 
 
 def _source(block: Image | Document) -> dict[str, Any]:
@@ -113,19 +121,23 @@ def _source(block: Image | Document) -> dict[str, Any]:
 
 def _fields(block: Block, is_maker: bool) -> dict[str, Any] | None:
     if isinstance(block, Text):
-        cited = own_state(block.state, PROTOCOL, is_maker) or {}
-        return {"type": "text", "text": block.text, **cited} if block.text.strip() else None
+        if not block.text or block.text.isspace():
+            return None
+        text = {"type": "text", "text": block.text}
+        return text | (own_state(block.state, PROTOCOL, is_maker) or {}) if block.state else text
     if isinstance(block, ToolCall):
         use = {"type": "tool_use", "id": call_id(block.id), "name": sent_name(block.name)}
-        use |= own_state(block.state, PROTOCOL, is_maker) or {}
-        return {**use, "input": Raw(object_arguments(block))}
+        if block.state:
+            use |= own_state(block.state, PROTOCOL, is_maker) or {}
+        return use | {"input": Raw(object_arguments(block))}
     if isinstance(block, ToolResult):
         content = [part for inner in block.content if (part := _part(inner, False))]
-        result = {"type": "tool_result", "tool_use_id": call_id(block.call_id)}
+        result: dict[str, Any] = {"type": "tool_result", "tool_use_id": call_id(block.call_id)}
         # The flag is refused beside the newer `status`, and so is an error with no content.
-        has_status = "status" in extra_fields(block, PROTOCOL)
-        flag = {} if has_status else {"is_error": block.is_error}
-        return {**result, "content": content or "(no output)", **flag}
+        result["content"] = content or "(no output)"
+        if not (block.extra and "status" in extra_fields(block, PROTOCOL)):
+            result["is_error"] = block.is_error
+        return result
     if isinstance(block, Image):
         return {"type": "image", "source": _source(block)}
     if isinstance(block, Document):

@@ -1,5 +1,6 @@
 """Read the messages and parts of Chat Completions, with what compatible servers add to them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..._tools.calls import ToolCall
@@ -22,6 +23,7 @@ from .fields import (
 
 PROTOCOL = "chat"
 _PREFILL_KEYS = ("prefix", "partial")
+_BARE_KEYS = {"role", "content"}
 _USUAL_KEYS = {"role", "content", "tool_calls"}
 _KEYS = {
     *("role", "content", "name", "tool_calls", "tool_call_id", "is_error", "refusal"),
@@ -35,14 +37,15 @@ _PARTS_SENT_AS_GIVEN = ("input_audio", "audio_url", "video_url", "input_video", 
 
 def read_message(item: Fields, read_part: PartReader) -> Message:
     role: Any = "system" if item["role"] == "developer" else item["role"]
+    if role == "assistant" and item.keys() == _BARE_KEYS:  # as each answer of Messages is
+        said = tuple(read_content(item["content"], read_part))
+        return Message(role, said, native=_has_state(said))
     if role == "function" or item.get("function_call"):
         return read_message(_as_tool_use(item), read_part)
     refuse_unknown_keys(item, _KEYS)
     if (content := item.get("content")) in (None, ""):
         content = item.get("refusal")
-    blocks: list[Any] = (
-        [Text(content)] if content and type(content) is str else read_content(content, read_part)
-    )
+    blocks = read_content(content, read_part)
     if blocks and item.get("cache_control") and not blocks[-1].extra:
         blocks[-1] = blocks[-1].replace(extra=kept(PROTOCOL, only(item, "cache_control")))
     if role == "tool":
@@ -77,7 +80,7 @@ def _as_tool_use(item: Fields) -> Fields:
     return {**item, "function_call": None, "tool_calls": calls}
 
 
-def _has_state(blocks: list[Any]) -> bool:
+def _has_state(blocks: Sequence[Any]) -> bool:
     return any(getattr(block, "state", None) for block in blocks)
 
 

@@ -12,11 +12,12 @@ import msgspec
 
 from ..._core.errors import LLMError
 from ..._tools.calls import BaseBlock, Problem, ProviderState, ToolCall
-from ..blocks import Block, Document
+from ..blocks import Block, Document, Text
 from ..messages import Message
 
 Fields = Mapping[str, Any]
 PartReader = Callable[[Any], Block]
+_OBJECT = msgspec.json.Decoder(dict)
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _LABELS = ("title", "name", "namespace", "toolset_name", "caller")  # None of these is content.
 
@@ -53,16 +54,18 @@ def other_than(fields: Fields, *names: str) -> dict[str, Any]:
 
 
 def refuse_unknown_keys(message: Fields, known: set[str]) -> None:
+    if message.keys() <= known:
+        return
     for key in message:
         if key not in known and message[key]:
             raise LLMError(f"its key {key!r} would not be sent. Remove it.", "invalid_request")
 
 
 def read_content(content: Any, read_part: PartReader) -> list[Any]:
+    if content is None or isinstance(content, str):
+        return [Text(content)] if content else []
     if isinstance(content, (list, tuple)):
         return [read_part(part) for part in content]
-    if content is None or isinstance(content, str):
-        return [read_part(content)] if content else []
     raise LLMError(
         f"its content is {type(content).__name__}, not a string or a list of parts. "
         "For data, pass json.dumps(...).",
@@ -77,7 +80,8 @@ def read_call(call_id: str, name: str, arguments: Any, **kept_fields: Any) -> To
     if not isinstance(raw, str):
         raw = msgspec.json.encode(raw).decode()
     try:
-        msgspec.json.decode(raw, type=dict)
+        if type(arguments) is not dict:
+            _OBJECT.decode(raw)
     except ValueError:
         problem = Problem("not_json", "The arguments are not a JSON object.")
         return ToolCall(call_id, name, raw, problem, **kept_fields)
