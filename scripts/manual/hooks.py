@@ -29,6 +29,7 @@ def on_pre_build(config: MkDocsConfig) -> None:
 
     # Plugins add their commands when the command line is parsed, and not on import.
     llmbay_cli.main.make_context("llmbay", [], resilient_parsing=True)
+    llmbay_cli.main.context_settings["help_option_names"] = []  # The page says so once.
 
     # This page is kept in the repository, so that it can be read without building the site.
     committed = SETTINGS_PAGE.read_text()

@@ -37,7 +37,7 @@ class Reply(Result, frozen=True):
     params: dict[str, Any] = msgspec.field(default_factory=dict)
     """The parameters that were really sent, defaults included and headers left out."""
     raw_finish_reason: str | None = None
-    """The server's own word for that."""
+    """The server's own word for `finish_reason`."""
     logprobs: tuple[TokenLogprob, ...] | None = None
     """One for each token of the text, if `logprobs=` asked for them and the server gave them."""
     details: dict[str, Any] = msgspec.field(default_factory=dict)

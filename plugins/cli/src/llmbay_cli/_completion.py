@@ -10,12 +10,12 @@ lazy from llmbay import Kernel, PluginError, SettingsError
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes llmbay in a shell.
+    """Print the script that completes llmbay in a shell. Bash must be 4.4 or later.
 
     \b
-    bash  eval "$(llmbay completion bash)"   in ~/.bashrc
-    zsh   eval "$(llmbay completion zsh)"    in ~/.zshrc
-    fish  llmbay completion fish | source    in config.fish
+        bash  eval "$(llmbay completion bash)"   in ~/.bashrc
+        zsh   eval "$(llmbay completion zsh)"    in ~/.zshrc
+        fish  llmbay completion fish | source    in config.fish
     """
 
     shell_complete(ctx.find_root().command, {}, "llmbay", "_LLMBAY_COMPLETE", f"{shell}_source")
