@@ -24,6 +24,7 @@ class Usage(msgspec.Struct, frozen=True):
     web_searches: int = 0
     """Those that the server ran, and bills apart from the tokens."""
     file_searches: int = 0
+    """The same for searches of stored files."""
 
     def __add__(self, other: Usage) -> Usage:
         if _NOTHING in (self, other):

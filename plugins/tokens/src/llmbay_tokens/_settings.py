@@ -32,6 +32,7 @@ class Price(Settings):
     web_search: NonNegativeFloat | None = None
     """US dollars for one search. Without it, the cost of an answer that searched is unknown."""
     file_search: NonNegativeFloat | None = None
+    """The same for one search of stored files."""
 
 
 TokenizerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
