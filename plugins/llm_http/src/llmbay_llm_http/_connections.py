@@ -1,7 +1,8 @@
-"""What aiohttp does not say or limit about its connections.
+"""Send a request on one of aiohttp's connections, and know what has happened on that connection.
 
-It does not say whether a connection that broke had been used before, or had begun to answer, and
-only those two facts make a resend safe. It can lose a server's last words. And it limits idle
+A `ClientSession` would add redirects, cookies and silent resends, and a tenth to a call's cost. Nor
+does it say whether a connection that broke had been used before, or had begun to answer, and only
+those two facts make a resend safe. It can lose a server's last words, and it limits idle
 connections by age, but not by number.
 """
 
@@ -9,14 +10,17 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Hashable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
 import aiohttp
+from aiohttp import ClientRequest, ClientResponse
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
+LONGEST_HEADER = 2**17  # bytes
+MOST_HEADERS = 512
 _MOST_IDLE = 128  # connections
 _LISTEN_FOR = 1  # seconds
 _KEEP_ALIVE = 15  # seconds
@@ -25,10 +29,7 @@ _TCP_KEEPIDLE = getattr(socket, "TCP_KEEPALIVE", None) or socket.TCP_KEEPIDLE  #
 
 
 class HungUp(aiohttp.ClientConnectionError):
-    """The connection ended before the head of the response did.
-
-    aiohttp would silently repeat a GET after one of its own errors, but not after this one.
-    """
+    """The connection ended before the head of the response did."""
 
     def __init__(self, line: _Line) -> None:
         super().__init__("the server closed the connection before it had answered")
@@ -79,6 +80,13 @@ class _Line(ResponseHandler):
         self._idle.pop(self, None)
         self.reused, self.heard = self.destination is not None, False
         self.destination = destination
+        self.set_response_params(
+            read_until_eof=True,
+            auto_decompress=False,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
+            max_headers=MOST_HEADERS,
+        )
 
     def rest(self) -> None:
         if self.is_connected():
@@ -119,31 +127,42 @@ class Connector(aiohttp.TCPConnector):
         make_line: Any = partial(_Line, asyncio.get_running_loop(), self._idle)
         self._factory = make_line  # aiohttp has no public way to choose its protocol class
 
-    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(req, *args, **kwargs)
-        line = connection.protocol
+    async def send(self, request: ClientRequest, seconds_to_connect: float) -> ClientResponse:
+        """Return once the head of the response is here."""
+        try:
+            connection = await self.connect(request, [], _timeout(seconds_to_connect))
+        except TimeoutError as error:
+            raise aiohttp.ConnectionTimeoutError from error
+        line, response = connection.protocol, None
         assert isinstance(line, _Line)
-        line.begin(req.connection_key)
+        line.begin(request.connection_key)
         connection.add_callback(line.rest)
         if not line.reused:
             # Only a new connection adds a descriptor. Making room just then lets a burst of any
             # size use its connections again.
             for oldest in list(islice(self._idle, max(0, len(self._idle) - _MOST_IDLE))):
                 oldest.drop()
-        return connection
+        try:
+            response = await request.send(connection)
+            return await _started(response, connection, line)
+        except BaseException:
+            (response or connection).close()
+            raise
 
     def drop_idle(self, destination: Hashable) -> None:
         for line in [line for line in self._idle if line.destination == destination]:
             line.drop()
 
 
-class Response(aiohttp.ClientResponse):
-    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
-        line = connection.protocol
-        assert isinstance(line, _Line)
-        try:
-            return await super().start(connection)
-        except (aiohttp.ClientConnectionError, OSError) as error:
-            for _ in range(2):  # The loop tells the connection why it ended only a moment later.
-                await asyncio.sleep(0)
-            raise HungUp(line) from line.tls_error or error
+async def _started(response: ClientResponse, connection: Connection, line: _Line) -> ClientResponse:
+    try:
+        return await response.start(connection)
+    except (aiohttp.ClientConnectionError, OSError) as error:
+        for _ in range(2):  # The loop tells the connection why it ended only a moment later.
+            await asyncio.sleep(0)
+        raise HungUp(line) from line.tls_error or error
+
+
+@lru_cache
+def _timeout(seconds_to_connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds_to_connect)

@@ -8,12 +8,9 @@ from aiohttp.http_exceptions import BadHttpMessage, LineTooLong
 
 from llmbay import LLMError
 
-from ._connections import HungUp
+from ._connections import LONGEST_HEADER, MOST_HEADERS, HungUp
 from ._failures import excerpt
 from ._proxies import Proxy
-
-LONGEST_HEADER = 2**17  # bytes
-MOST_HEADERS = 512
 
 _OUT_OF_DATE = (9, 10)  # OpenSSL's codes for a certificate that is not yet, or no longer, valid
 _FOR_ANOTHER_HOST = (62, 64)  # and for one that has another name, or another address

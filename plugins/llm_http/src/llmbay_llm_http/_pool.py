@@ -11,11 +11,12 @@ from functools import lru_cache
 
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
+from yarl import URL
 
 from llmbay import Endpoint
 
-from ._connections import Connector, HungUp, Response, raise_tls_alert
-from ._network_failures import LONGEST_HEADER, MOST_HEADERS, network_failure
+from ._connections import Connector, HungUp, raise_tls_alert
+from ._network_failures import network_failure
 from ._outgoing import Outgoing
 from ._pieces import PIECE, in_slices
 from ._proxies import Proxy, proxy_from_environment
@@ -29,15 +30,6 @@ _ROUND_TRIP = 0.5  # seconds; a server that hangs up later may have begun to wor
 class Pool:
     def __init__(self) -> None:
         self._connector = Connector()
-        self._session = aiohttp.ClientSession(
-            connector=self._connector,
-            response_class=Response,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            max_line_size=LONGEST_HEADER,
-            max_field_size=LONGEST_HEADER,
-            max_headers=MOST_HEADERS,
-        )
         self._responses: set[aiohttp.ClientResponse] = set()
         # Reading the whole environment for every call would be a large part of its cost.
         self._usual_proxy = lru_cache(maxsize=1024)(proxy_from_environment)
@@ -87,17 +79,16 @@ class Pool:
             headers, body = headers | {"content-length": str(size)}, in_slices(request.pieces)
         else:
             body = request.body or None
-        response = await self._session.request(
+        asked = aiohttp.ClientRequest(
             request.method,
             request.url,
             headers=headers,
             data=body,
-            allow_redirects=False,
-            timeout=_to_connect(timeout),
             ssl=tls or True,
-            proxy=proxy.url if proxy else None,
+            proxy=URL(proxy.url) if proxy else None,
             proxy_headers=proxy_headers,
         )
+        response = await self._connector.send(asked, timeout)
         self._responses.add(response)
         return response
 
@@ -108,9 +99,4 @@ class Pool:
     async def aclose(self) -> None:
         for response in list(self._responses):  # or their readers would never be woken
             response.release()
-        await self._session.close()
-
-
-@lru_cache
-def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds)
+        await self._connector.close()
