@@ -1,7 +1,7 @@
-"""Time and peak memory of batches, at 10,000 rows and at 100,000, fresh and resumed.
+"""Time and peak memory of batches, at 3,000 rows and at 30,000, fresh and resumed.
 
 Each figure comes from a process of its own. The model is a stand-in that answers at once,
-so what is measured is llmbay. Rows can be scaled down: `batch.py 10000`.
+so what is measured is llmbay. For more rows: `batch.py 100000`.
 """
 
 import contextlib
@@ -96,7 +96,7 @@ def run(rows):
 
 
 if __name__ == "__main__":
-    most = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    most = int(sys.argv[1]) if sys.argv[1:] else 30_000
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["LLMBAY_HOME"] = folder
         install_instant(folder)
