@@ -7,8 +7,16 @@ theme:
   font: false  # The default fonts would come from another host.
   icon: {logo: material/swap-horizontal}
   palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default, primary: teal, accent: teal}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal, accent: teal}
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: teal
+      accent: teal
+      toggle: {icon: material/weather-night, name: Switch to dark}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: teal
+      accent: teal
+      toggle: {icon: material/weather-sunny, name: Switch to light}
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
 extra_css: [style.css]
 extra: {generator: false}
