@@ -88,15 +88,16 @@ class Exchange:
             )
 
     async def read(self, most: int) -> bytes:
-        body = bytearray()
+        chunks, size = [], 0
         while chunk := await self.next_chunk():
-            body += chunk
+            chunks.append(chunk)
+            size += len(chunk)
             self.watchdog.wait(progressed=False)
-            if len(body) > most:
+            if size > most:
                 status = self._response.status if self._response else None
                 message = f"The body of an HTTP {status} is over {most:,} bytes. Check base_url."
                 raise LLMError(message, code="too_large", status=status)
-        return bytes(body)
+        return b"".join(chunks)
 
     async def close(self, drain: bool) -> None:
         if self._response is not None:
