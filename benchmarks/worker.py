@@ -46,7 +46,8 @@ def protocols(driver, n):
             yield f"{protocol} complete, {deltas} deltas, us", driver.warm(whole, 100)
             step = job(messages=agent_history(steps), tools=tools(30))
             yield f"{protocol} agent step {steps}, us", driver.warm(step, 50 // size)
-            runs = [f"{protocol[0]}{size}{letter}" for letter in "abc"]
+            # Enough of them that each side pays for the garbage collections that it causes.
+            runs = [f"{protocol[0]}{size}{letter}" for letter in "abcdefghij"]
             unseen = [job(messages=agent_history(steps, run), as_dicts=True) for run in runs]
             costs = [driver.cost(each, 1) for each in unseen]
             yield f"{protocol} unseen history of {steps}, us", sum(costs) / len(costs)

@@ -62,7 +62,6 @@ def ask(
     Piped text goes before PROMPT. A - among the words of PROMPT waits for stdin however long it
     takes. An answer that is not whole ends with status 1.
     """
-
     options["output"] = None if schema is None else json_schema(schema)
     words = " ".join(word for word in prompt if word != "-")
     piped = sys.stdin is not None and ("-" in prompt or not sys.stdin.isatty())

@@ -17,7 +17,6 @@ def completion(ctx: click.Context, shell: str) -> None:
         zsh   eval "$(llmbay completion zsh)"    in ~/.zshrc
         fish  llmbay completion fish | source    in config.fish
     """
-
     shell_complete(ctx.find_root().command, {}, "llmbay", "_LLMBAY_COMPLETE", f"{shell}_source")
 
 

@@ -20,7 +20,6 @@ _ABILITIES = ("tools", "images", "documents", "schema")
 @json_option
 def models(route: str | None, offline: bool, as_json: bool) -> None:
     """List the models of one route, or of all."""
-
     with Kernel() as kernel:
         found = [_described(info) for info in kernel.models(route, ask=not offline)]
     if as_json:
@@ -47,7 +46,6 @@ def _model_row(model: Mapping[str, Any]) -> tuple[object, ...]:
 @click.pass_obj
 def plugins(commands: Commands, as_json: bool) -> None:
     """List the installed plugins, and the middleware in order."""
-
     with Kernel() as kernel:
         status = kernel.status()
     found = [*_installed("llmbay", status), *_installed("llmbay.cli", commands)]

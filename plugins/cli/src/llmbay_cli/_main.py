@@ -28,7 +28,6 @@ def demo() -> None:
 
     It needs no key and no network: the two servers are scripted.
     """
-
     run_demo()
 
 

@@ -15,7 +15,6 @@ _MOST_BYTES = 64 * 2**20
 
 def question(prompt: str, piped: BinaryIO | None, attachments: Sequence[str]) -> Message:
     """Build one message. The prompt comes after the material, where models follow it best."""
-
     parts = [read_attachment(source) for source in attachments]
     if piped:
         parts.append(_text(_read(piped, "The piped input"), "The piped input"))
@@ -41,7 +40,6 @@ def json_schema(source: str) -> dict[str, Any]:
 
 def read_attachment(source: str) -> str | Image | Document:
     """A file or URL as a part of a message. A text file is wrapped in a tag with its name."""
-
     if source.startswith(("http://", "https://")):
         return (Document if urlsplit(source).path.lower().endswith(".pdf") else Image)(source)
     content, name = _read_file(source), click.format_filename(source, shorten=True)

@@ -29,7 +29,6 @@ def best_of(states: list[KeyState]) -> KeyState:
 
 async def endpoint_key_states(host: Host) -> dict[str, list[KeyState]]:
     """For each route of the live generation, the state of the key of each of its endpoints."""
-
     while True:
         generation = host.generation
         with contextlib.suppress(RouteMoved):

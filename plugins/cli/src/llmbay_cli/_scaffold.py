@@ -64,7 +64,6 @@ def new_plugin(name: str, kind: str) -> None:
 
 def _refuse_if_taken(name: str) -> None:
     """A plugin with a taken name would replace a distribution, or stop kernels from starting."""
-
     with Kernel() as kernel:
         status = kernel.status()
         sections = [section.name for section in kernel.host.generation.sections]

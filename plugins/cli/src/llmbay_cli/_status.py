@@ -28,7 +28,6 @@ lazy from ._check import check_routes
 @json_option
 def status(check: bool, timeout: float, as_json: bool) -> None:
     """Show the routes, keys and middleware; with --check, try them."""
-
     with Kernel() as kernel:
         keys = kernel.run(endpoint_key_states(kernel.host))
         report = {"home": kernel.host.home, **msgspec.to_builtins(kernel.status())}

@@ -25,7 +25,6 @@ _FIXED_KEYS_LIFETIME = 60  # seconds; tools that sign in write new keys to the s
 
 
 def _fetch() -> Token:
-
     session = botocore.session.Session()
     credentials = session.get_credentials()
     if credentials is None:

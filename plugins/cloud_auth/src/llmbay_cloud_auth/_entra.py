@@ -11,7 +11,6 @@ _SCOPE = "https://ai.azure.com/.default"
 
 
 def _fetch() -> Token:
-
     with DefaultAzureCredential() as credential:
         access = credential.get_token(_SCOPE)
 

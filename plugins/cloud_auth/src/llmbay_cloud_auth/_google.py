@@ -17,7 +17,6 @@ _UNSTATED_LIFETIME = 600  # seconds
 
 
 def _fetch() -> Token:
-
     credentials: Any = google.auth.default(scopes=[_SCOPE])[0]
     credentials.refresh(Request())
 

@@ -30,7 +30,6 @@ def chat(
     mcp: tuple[str, ...],
 ) -> None:
     """Chat in the terminal. With a NAME, the conversation is saved and resumed."""
-
     if not 0 <= (max_cost or 0) < math.inf:
         raise click.BadParameter(
             "expected dollars from 0 up, such as 0.5.", param_hint="--max-cost"
@@ -57,7 +56,6 @@ def chat(
 @json_option
 def log(name: str | None, as_json: bool) -> None:
     """Show the journal of conversation NAME, or list the conversations."""
-
     try:
         names = conversation_names(kernel := Kernel())
     except SettingsError as error:

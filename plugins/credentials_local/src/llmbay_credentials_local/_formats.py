@@ -108,7 +108,6 @@ def parse_secret(text: str, path: Path, name: str) -> Entries | None:
 
 def parse_dotenv(text: str, path: Path, last_good: Entries | None = None) -> Entries | None:
     """Other programs' lines are passed over, unless a new one comes as a key goes missing."""
-
     entries: dict[str, Stored | FileError] = {}
     unparsed: dict[str, FileError] = {}
     said_something = False

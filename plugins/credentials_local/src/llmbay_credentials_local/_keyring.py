@@ -42,7 +42,6 @@ def names() -> list[str]:
 
 
 def _get(name: str) -> str:
-
     try:
         return keyring.get_password(_SERVICE, name) or ""
     except keyring.errors.NoKeyringError:
@@ -65,7 +64,6 @@ def change(name: str, decide: Callable[[Stored | None], Stored | None]) -> None:
 
 
 def _write(name: str, stored: Stored | None) -> None:
-
     others = set(names()) - {name}
     if stored is None:
         keyring.delete_password(_SERVICE, name)

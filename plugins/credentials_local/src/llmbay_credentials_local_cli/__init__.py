@@ -57,7 +57,6 @@ def set_key(name: str, for_url: str | None, keyring: bool) -> None:
 
     It is bound to --for, or else to where the routes that name it point now.
     """
-
     _refuse_stray_key()
     store = Keys()
     # Asked once, so that the key goes where the prompt said even if a route moves meanwhile.
@@ -73,7 +72,6 @@ def set_key(name: str, for_url: str | None, keyring: bool) -> None:
 @_keyring
 def remove(name: str, for_url: str | None, keyring: bool) -> None:
     """Remove the key NAME."""
-
     notes = Keys().remove(name, for_url=for_url, keyring=keyring)
     _say(f"Removed {name}{' for that origin' if for_url else ''}.", notes)
 
@@ -82,7 +80,6 @@ def remove(name: str, for_url: str | None, keyring: bool) -> None:
 @json_option
 def list_keys(as_json: bool) -> None:
     """Show the names of keys and where they come from, never their values."""
-
     found = Keys().list()
     if as_json:
         return echo_json(found)
@@ -116,7 +113,6 @@ def move(
     route: str, base_url: str, key_stdin: bool, keep_key: bool, no_key: bool, provider: str | None
 ) -> None:
     """Move ROUTE's endpoint and key as one step, in every running program."""
-
     _refuse_stray_key()
     chosen = key_stdin + keep_key + no_key
     if chosen > 1 or not (chosen or sys.stdin.isatty()):

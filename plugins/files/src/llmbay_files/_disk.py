@@ -130,7 +130,6 @@ def read_text(path: Path, *, private: bool = False) -> str:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[Path]:
     """Exclude other writers, and give the file behind any links. The OS frees a dead one's lock."""
-
     target = Path(os.path.realpath(path))
     try:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -93,7 +93,6 @@ class _Reader:
         self._events: Iterator[Any] = iter(())
 
     def read(self, text: str) -> Any:
-
         found, text = None, text.removeprefix("\ufeff")
         try:
             self._events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))

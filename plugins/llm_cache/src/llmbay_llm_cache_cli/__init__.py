@@ -19,7 +19,6 @@ def clear(as_json: bool) -> None:
 
     Programs that are running see the change at once.
     """
-
     with Kernel() as kernel:
         cleared = clear_cache(kernel)
     if as_json:

@@ -25,7 +25,6 @@ async def post_embed(
 
     `read` raises `VendorError` for an error inside a 200, and `ValueError` for another protocol.
     """
-
     params, exchange = call.request.params, Exchange(call)
     content = to_json(deep_merge(body, params.extra_body))
     exchange.watchdog.awaits_body = True

@@ -260,7 +260,6 @@ def _wait_in_words(message: str) -> float | None:
 
 
 def _amount(hint: str) -> float | None:
-
     try:
         date = parsedate_tz(hint)
         return mktime_tz(date) - time.time() if date else float(hint)

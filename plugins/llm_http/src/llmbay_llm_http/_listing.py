@@ -30,7 +30,6 @@ async def list_models(
     read: Callable[[Any], Page] = _read_page,
 ) -> dict[str, ModelFacts]:
     """GET every page of a model list. `after` is the parameter that says where a page begins."""
-
     models: dict[str, ModelFacts] = {}
     query = ""
     for _ in range(_MOST_PAGES):

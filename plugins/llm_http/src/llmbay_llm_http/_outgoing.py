@@ -56,7 +56,6 @@ def _url(base_url: str, path: str) -> URL:
 
 async def signed(request: Outgoing, auth: httpx.Auth) -> Outgoing:
     """The first request of the auth's flow. The flow is never shown a response."""
-
     unsigned = httpx.Request(
         request.method, str(request.url), headers=request.headers, content=request.body
     )

@@ -45,7 +45,6 @@ class Proxy(NamedTuple):
 
 
 def proxy_from_environment(origin: str) -> Proxy | None:
-
     target, proxies = urlsplit(origin), urllib.request.getproxies()
     kind = target.scheme if target.scheme in proxies else "all"
     host, port = target.hostname or "", target.port or (443 if target.scheme == "https" else 80)

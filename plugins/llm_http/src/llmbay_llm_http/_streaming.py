@@ -61,7 +61,6 @@ async def _answer(
     form: Form | None = None,
     write: Callable[[bool], Post] | None = None,
 ) -> Answer:
-
     exchange, reader, decoder = Exchange(endpoint), EventReader(), post.decoder
     events, watchdog, rest, was_cut = decoder.events, exchange.watchdog, None, False
     watchdog.awaits_body = form is not None and not form.streams

@@ -39,7 +39,6 @@ def explain(
     TASK is task/NAME. No model is called. A PROMPT of - is read from stdin,
     to see which windows hold it.
     """
-
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
     parts: list[str | Image | Document] = [prompt]

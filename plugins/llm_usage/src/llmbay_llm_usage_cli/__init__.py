@@ -63,7 +63,6 @@ def usage(
     as_csv: bool,
 ) -> None:
     """Add up the tokens and the cost in the usage ledger."""
-
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
     groups = list(dict.fromkeys(" ".join(by).lower().replace(",", " ").split())) or ["model"]

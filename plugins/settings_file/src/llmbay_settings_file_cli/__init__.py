@@ -13,7 +13,6 @@ def llmbay_commands() -> list[click.Command]:
 
 
 def _config() -> Config:
-
     return Config()
 
 
@@ -49,7 +48,6 @@ def set_(pairs: tuple[str, ...]) -> None:
 
     A value that starts with [, { or a quote is read as YAML. An invalid one changes nothing.
     """
-
     if len(pairs) % 2:
         raise click.UsageError("Give a value after each field, with a space between them.")
     file = _config()

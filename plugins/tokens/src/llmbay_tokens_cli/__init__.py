@@ -30,7 +30,6 @@ def tokens(
 
     Each file is counted alone, and then all as one prompt with the model's framing.
     """
-
     if not files and sys.stdin.isatty():
         raise click.UsageError("Name a file, or pipe text in.")
     contents = [(click.format_filename(name), _read(name)) for name in files or ["-"]]
@@ -56,7 +55,6 @@ def _report(
     model: str | None,
     tokenizer: str | None,
 ) -> dict[str, Any]:
-
     files = []
     for name, content in contents:
         if isinstance(content, str):
@@ -71,7 +69,6 @@ def _report(
 
 
 def _read(name: str) -> str | Image | Document:
-
     with click.open_file(name, "rb") as file:
         content: bytes = file.read(_MOST_BYTES + 1)
     shown = printable(click.format_filename(name))

@@ -29,7 +29,6 @@ _SAMPLE = [Message.user("a"), Message.assistant("a"), Message.user("a")]
 
 def download(repository: str) -> Path:
     """The repository's `tokenizer.json`, with the other files beside it."""
-
     found = [try_to_load_from_cache(repository, name) for name in _FILES]
     if isinstance(found[0], str) and None not in found:
         return Path(found[0])
@@ -151,7 +150,6 @@ def _function_call(call: ToolCall) -> dict[str, Any]:
 
 def _load_tokenizer(file: Path) -> tuple[Callable[[str], int], list[str]]:
     """A function that counts, and the special tokens, longest first."""
-
     described = json.loads(file.read_bytes())
     # A file may ask for every text to be cut or padded to one length.
     tokenizer: Any = Tokenizer.from_str(

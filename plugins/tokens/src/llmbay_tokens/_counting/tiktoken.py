@@ -30,7 +30,6 @@ class Tiktoken(Vocabulary):
     per_message, per_call, per_result = 4, 8, 6
 
     def __init__(self, name: str) -> None:
-
         super().__init__(name)
         if name not in tiktoken.list_encoding_names():
             raise LookupError(f"tiktoken has only {', '.join(tiktoken.list_encoding_names())}")
