@@ -84,6 +84,22 @@ stuck.kill()
     assert run(program, UNDER_GEVENT, "localhost") == "Quito no loop is in the way"
 
 
+def test_under_gevent_a_new_thread_has_nothing_of_gevents_left_to_import(run):
+    program = """
+import gevent, llmbay
+done = monkey.get_original("_thread", "allocate_lock")()  # Waiting on this makes no hub.
+def first_wait():
+    known = set(sys.modules)
+    gevent.sleep(0)
+    print(set(sys.modules) - known)
+    done.release()
+done.acquire()
+llmbay.start_thread(first_wait, "new")
+done.acquire()
+"""
+    assert run(program, UNDER_GEVENT) == "set()"
+
+
 def test_under_gevent_the_end_of_work_on_a_thread_wakes_the_loop(run, scripted_server):
     program = """
 import asyncio

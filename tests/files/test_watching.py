@@ -311,7 +311,7 @@ def has_events():
     first = "from gevent import monkey; monkey.patch_all()" if "gevent" in program else ""
     command = [sys.executable, "-W", "error::ResourceWarning", "-c", first + helpers + program]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 def test_a_brief_process_imports_little_and_closing_ends_the_watcher():

@@ -26,6 +26,8 @@ def start_thread[T](work: Callable[[], T], name: str, *, may_be_green: bool = Fa
             outcome.set_exception(error)
 
     if gevent_is_in_charge() and not may_be_green:  # there, a Thread is a greenlet
+        # The first hub imports gevent's loop, and two threads that do so at once recurse for ever.
+        sys.modules["gevent"].get_hub()
         sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(run, ())
     else:
         threading.Thread(target=run, name=name, daemon=True).start()
