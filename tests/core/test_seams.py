@@ -10,11 +10,14 @@ import pytest
 
 from llmbay import (
     ANSWER_NEUTRAL,
+    CHAT,
     Credential,
     EndpointChoice,
     Kernel,
     LLMError,
+    Message,
     Middleware,
+    Operation,
     PluginError,
     Reply,
     Restart,
@@ -61,6 +64,17 @@ def test_each_attempt_gets_its_own_endpoint_which_hears_how_it_ended(scripted_se
     sent = [(request.path[:2], request.key) for request in scripted_server.requests]
     assert sent == [("/a", "key-a"), ("/b", "key-b")]
     assert [type(outcome) for outcome in chooser.outcomes] == [LLMError, Reply]
+
+
+def test_an_operation_in_the_context_takes_the_place_of_chat(kernel, model):
+    def prepare(request):
+        return CHAT.prepare(request.replace(messages=request.messages[1:]))
+
+    history = [Message.tool_result("a call that the server remembers", "12"), "Go on"]
+    with pytest.raises(LLMError, match="no such call"):
+        kernel.complete(history)
+    kernel.complete(history, context=[Operation(CHAT.name, CHAT.hook, prepare, CHAT.assembler)])
+    assert [message.text for message in model.requests[0].messages] == ["Go on"]
 
 
 def test_an_endpoint_hears_once_of_a_stream_that_was_left(make, model):

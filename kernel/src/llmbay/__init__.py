@@ -8,10 +8,10 @@ from ._chat.convert import Input, to_messages, to_openai
 from ._chat.events import BlockEnd, Finish, PromptCounted, ReasoningDelta, TextDelta, ToolCallDelta
 from ._chat.forms.export import essential_fields, openai_part
 from ._chat.forms.fields import extra_fields
-from ._chat.forwarded import Forwarded, Tape
 from ._chat.history import paired
 from ._chat.messages import Message, dump_messages, load_messages
 from ._chat.needs import lacking
+from ._chat.operation import CHAT
 from ._chat.reply import FinishReason, Reply, TokenLogprob
 from ._chat.request import Options, Request
 from ._chat.tidying import Verbatim
@@ -48,6 +48,7 @@ lazy from ._listing import ModelInfo
 
 __all__ = [
     "ANSWER_NEUTRAL",
+    "CHAT",
     "Assembler",
     "AsyncKernel",
     "AsyncStream",
@@ -72,7 +73,6 @@ __all__ = [
     "FieldError",
     "Finish",
     "FinishReason",
-    "Forwarded",
     "Generation",
     "Host",
     "Image",
@@ -112,7 +112,6 @@ __all__ = [
     "Spent",
     "Status",
     "Stream",
-    "Tape",
     "Text",
     "TextDelta",
     "TokenLogprob",

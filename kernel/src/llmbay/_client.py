@@ -10,7 +10,6 @@ from typing import Any, Self, Unpack
 from ._blocking.iterator import BlockingIterator, send_all
 from ._blocking.loops import Loops
 from ._chat.convert import Input
-from ._chat.forwarded import Forwarded
 from ._chat.history import paired
 from ._chat.operation import CHAT
 from ._chat.reply import Reply
@@ -121,7 +120,7 @@ class AsyncKernel:
         self._runtime.started()
         request = Request.build(self.host, messages, **options)
         history = request.messages
-        if Forwarded not in request.context:  # A vendor may hold the start of such a history.
+        if Operation not in request.context:  # Another may take only a part of a history.
             history = paired(history, first_position=-1 if options.get("system") else 0)
         request = request.replace(messages=history, restartable=restart, wants_deltas=wants_deltas)
         return CallState(self.host, request, self)

@@ -3,11 +3,9 @@
 import msgspec
 
 from .._core.errors import LLMError
-from .._core.operations import Assembler, Operation
+from .._core.operations import Operation
 from .._core.params import Params
 from .._tools.tool import Tool
-from .forwarded import Forwarded, Noting, as_the_client_wrote
-from .history import paired
 from .messages import Message
 from .needs import lacking
 from .request import Request
@@ -17,10 +15,6 @@ from .tidying import assembler_for
 def _prepared(request: Request) -> Request:
     """The request with its route's defaults, unless the model is known not to take it."""
     route = request.route
-    if forwarded := request.context.get(Forwarded):
-        if forwarded.protocol == route.protocol:  # The vendor is the judge of its own protocol.
-            return as_the_client_wrote(request)
-        request = forwarded.cross(request.replace(messages=paired(request.messages)))
     if lacks := lacking(request, route, request.model_id):
         raise LLMError(
             f"{request.model} does not take: {'; '.join(lacks)}. Nothing was sent. Change the "
@@ -82,9 +76,5 @@ def _most_tokens(item: Message | Tool) -> int:
     return size
 
 
-def _assembler(request: Request) -> Assembler:
-    assembler, forwarded = assembler_for(request), request.context.get(Forwarded)
-    return Noting(assembler, forwarded) if forwarded else assembler
-
-
-CHAT = Operation("chat", "llmbay_stream", _prepared, _assembler)
+CHAT = Operation("chat", "llmbay_stream", _prepared, assembler_for)
+"""What `complete` and `stream` perform, unless a call has an `Operation` in its `context=`."""

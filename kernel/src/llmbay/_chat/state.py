@@ -8,6 +8,7 @@ from .._core.chain import Chain
 from .._core.errors import LLMError
 from .._core.failures import log_failure
 from .._core.host import Host
+from .._core.operations import Operation
 from .._core.results import Done, Restart
 from .blocks import Reasoning, Text
 from .events import ReasoningDelta, TextDelta
@@ -32,7 +33,8 @@ class CallState:
 
     def __init__(self, host: Host, request: Request, kernel: object) -> None:
         """`kernel` is kept alive, since one that nobody refers to closes itself."""
-        self.request, self.chain, self._kernel = request, Chain(host, CHAT), kernel
+        self.request, self._kernel = request, kernel
+        self.chain = Chain(host, request.context.get(Operation, CHAT))
         self.as_text = False
         """While this is set, `events` gives only the answer's text, as strings."""
         self._text: list[str] = []

@@ -44,7 +44,7 @@ class Route:
     """Its URL is a call's own `base_url=`."""
 
     protocol: str | None = field(default=None, kw_only=True)
-    """What its backend speaks, if that backend can send a `Forwarded` call on as it came."""
+    """What its backend speaks, if that backend can send a gateway's request on as it came."""
     loads_models: bool = field(default=False, kw_only=True)
     """It fetches or opens whichever model is named, so a stranger must not choose the name."""
 

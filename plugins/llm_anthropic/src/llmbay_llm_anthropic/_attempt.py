@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import AsyncGenerator
 
-from llmbay import Call, Event, Finish, Forwarded, LLMError, Params
-from llmbay_llm_http import Post, Taping, ask, vertex_path, without_state
+from llmbay import Call, Event, Finish, LLMError, Params
+from llmbay_llm_http import Forwarded, Post, Taping, ask, vertex_path, without_state
 
 from ._history import has_lost_binding
 from ._pauses import MOST_PAUSES, resumed, with_usage_of

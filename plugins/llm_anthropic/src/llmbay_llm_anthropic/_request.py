@@ -4,9 +4,10 @@ from typing import Any
 
 from msgspec.json import encode
 
-from llmbay import Call, Forwarded, LLMError, Params, sent_name
+from llmbay import Call, LLMError, Params, sent_name
 from llmbay_llm_http import (
     Body,
+    Forwarded,
     Writers,
     forwarded_body,
     json_body,

@@ -17,6 +17,7 @@ from ._encoding import (
 )
 from ._extras import citations_from, cited_in, logprobs_from, other_fields
 from ._failures import VendorError
+from ._forwarded import Forwarded, Tape
 from ._pieces import Body
 from ._schemas import (
     OPENAI_RULES,
@@ -52,10 +53,12 @@ __all__ = [
     "ChatDialect",
     "CloudModels",
     "Decoder",
+    "Forwarded",
     "HeaderNames",
     "HttpRouteSettings",
     "Post",
     "StrictRules",
+    "Tape",
     "Taping",
     "Timeouts",
     "Tls",

@@ -13,7 +13,6 @@ from llmbay import (
     Call,
     Document,
     Event,
-    Forwarded,
     Image,
     LLMError,
     Message,
@@ -44,6 +43,7 @@ from ._encoding import (
     result_text,
     split_system,
 )
+from ._forwarded import Forwarded
 from ._pieces import Body
 from ._schemas import function_fields, may_constrain, schema_format, tool_extras
 from ._streaming import Post, ask

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from llmbay import Call, Finish, Forwarded, Message, Params, Request, Tool, deep_merge
+from llmbay import Call, Finish, Message, Params, Request, Tool, deep_merge
 
 from ._decoder import Decoder
+from ._forwarded import Forwarded
 
 Messages = tuple[Message, ...]
 _ANY_QUESTION = Message.user("?")

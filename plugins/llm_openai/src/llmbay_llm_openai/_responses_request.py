@@ -12,7 +12,6 @@ from llmbay import (
     Call,
     Document,
     Event,
-    Forwarded,
     Image,
     LLMError,
     Message,
@@ -28,6 +27,7 @@ from llmbay import (
     sent_name,
 )
 from llmbay_llm_http import (
+    Forwarded,
     Post,
     Taping,
     Writers,

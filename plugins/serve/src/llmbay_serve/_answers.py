@@ -11,18 +11,9 @@ from typing import Any
 
 import msgspec
 
-from llmbay import (
-    Block,
-    Opaque,
-    Reasoning,
-    Reply,
-    Tape,
-    Text,
-    TextDelta,
-    ToolCall,
-    Usage,
-)
+from llmbay import Block, Opaque, Reasoning, Reply, Text, TextDelta, ToolCall, Usage
 from llmbay_answer_writers import AnswerWriter, writer_for
+from llmbay_llm_http import Tape
 
 from ._json import parse
 from ._playback import Playback, Said

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from llmbay import (
-    Forwarded,
     LLMError,
     Message,
     Opaque,
@@ -21,6 +20,7 @@ from llmbay import (
     to_messages,
     to_tools,
 )
+from llmbay_llm_http import Forwarded
 
 from ._access import refuse_misleading_names
 from ._json import parse, rewritten

@@ -24,6 +24,7 @@ from ._clients import Client, Clients
 from ._errors import describe
 from ._exchange import Exchange
 from ._memory import Memory
+from ._operation import FORWARDED_CHAT
 from ._protocols import CHAT, MESSAGES, RESPONSES
 from ._reach import Reach, reach_of
 from ._reading import Asked, Reader
@@ -107,7 +108,7 @@ class Gateway:
         asked.options["tenant"] = visit.client.name
         # The cache keeps one answer to a request, so it cannot stand in for several.
         uncached = [Fresh()] if asked.wants_several else []
-        asked.options["context"] = [asked.forwarded, *visit.client.terms, *uncached]
+        asked.options["context"] = [FORWARDED_CHAT, asked.forwarded, *visit.client.terms, *uncached]
         return asked
 
     async def _answer(self, reader: Reader, visit: _Visit) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Delta, ReasoningDelta, Tape, TextDelta, ToolCallDelta
+from llmbay import Delta, ReasoningDelta, TextDelta, ToolCallDelta
+from llmbay_llm_http import Tape
 
 from ._json import parse
 from ._reading import Asked

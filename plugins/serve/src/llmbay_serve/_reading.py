@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from llmbay import Forwarded, LLMError, Message, Options, Tool
+from llmbay import LLMError, Message, Options, Tool
+from llmbay_llm_http import Forwarded
 
 from ._access import refuse_misleading_names, refuse_own_endpoint
 from ._crossing import cross

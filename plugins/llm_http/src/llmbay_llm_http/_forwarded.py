@@ -10,13 +10,7 @@ from typing import Any
 
 import msgspec
 
-from .._core.operations import Assembler
-from .._core.params import NO_PARAMS
-from .._core.results import Event, Result
-from .messages import Message
-from .reply import Reply
-from .request import Request
-from .tidying import Verbatim
+from llmbay import Event, Message, Reply, Request
 
 _Messages = tuple[Message, ...]
 
@@ -69,32 +63,3 @@ class Forwarded(msgspec.Struct, kw_only=True):
                 return tape
         self.tapes.append(Tape(request))
         return self.tapes[-1]
-
-
-def as_the_client_wrote(request: Request) -> Request:
-    """The request with the defaults that the settings give, and none of the library's own."""
-    settings = request.route.settings
-    params = request.params
-    for layer in (settings.models.get(request.model_id), settings):
-        if layer and layer.given():
-            params = params.over(layer.over(NO_PARAMS))
-    return request.replace(params=params, context=request.context | {Verbatim: Verbatim()})
-
-
-class Noting(Assembler):
-    """Assembles as another does, and notes the result."""
-
-    __slots__ = ("_forwarded", "_inner", "add", "spent")
-
-    def __init__(self, inner: Assembler, forwarded: Forwarded) -> None:
-        self._inner, self._forwarded, self.request = inner, forwarded, inner.request
-        self.add, self.spent = inner.add, inner.spent  # type: ignore[method-assign]
-
-    def result(self) -> Result:
-        reply = self._inner.result()
-        assert isinstance(reply, Reply)
-        self._forwarded.replies.append(reply)
-        for tape in self._forwarded.tapes:
-            if tape.request is self.request:
-                tape.reply = reply
-        return reply
