@@ -1,3 +1,4 @@
+import http.server
 import json
 import os
 import socket
@@ -5,6 +6,8 @@ import struct
 import subprocess
 import sys
 import textwrap
+import threading
+from pathlib import Path
 
 import pytest
 import tiktoken
@@ -177,6 +180,37 @@ def test_nothing_heavy_is_imported_early_and_a_silent_hub_hangs_nobody(tmp_path)
         early, reason = run_python(code, HF_ENDPOINT=hub, HF_HOME=str(tmp_path), HF_HUB_OFFLINE="0")
     assert early == []
     assert "has not arrived within 0.3 s" in reason
+
+
+def test_a_mirrors_endless_timeout_does_not_stop_a_download(tmp_path, byte_tokenizer):
+    tokenizer = Path(byte_tokenizer(), "tokenizer.json").read_bytes()
+
+    class Mirror(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200 if self.path.endswith("/tokenizer.json") else 404)
+            self.send_header("x-repo-commit", "0" * 40)
+            self.send_header("etag", "1")
+            self.send_header("content-length", str(len(tokenizer)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(tokenizer)
+
+    code = """
+        import json
+        from llmbay import Kernel
+        from llmbay_tokens import count_text
+
+        counted = count_text(Kernel(), "Hi", model="openai/m", tokenizer="some/model")
+        print(json.dumps([counted.tokens, counted.exact]))
+    """
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as mirror:
+        threading.Thread(target=mirror.serve_forever, args=[0.01], daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{mirror.server_port}", "HF_HOME": str(tmp_path)}
+        counted = run_python(code, **hub, HF_HUB_OFFLINE="0", HF_HUB_ETAG_TIMEOUT="1500000000")
+        mirror.shutdown()
+    assert counted == [2, True]
 
 
 def test_naming_a_tokenizer_without_the_extra_names_the_extra(kernel_with, monkeypatch):

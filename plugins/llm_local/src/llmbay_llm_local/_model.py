@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
 import torch
-from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.logging import set_tqdm_hook
 
@@ -24,6 +24,10 @@ from ._settings import LocalRoute
 
 _WEIGHTS = "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
+_ONE_DAY = 86_400  # seconds
+
+# Mirrors advise a timeout of decades, which overflows when the hub's client opens a connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _ONE_DAY)
 
 
 class ModelChoice(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 lazy import jinja2
-lazy from huggingface_hub import hf_hub_download, try_to_load_from_cache
+lazy from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 lazy from huggingface_hub.errors import RemoteEntryNotFoundError
 lazy from jinja2.sandbox import ImmutableSandboxedEnvironment
 lazy from tokenizers import Tokenizer
@@ -23,6 +23,7 @@ from .counter import Vocabulary, block_types, why_layout_varies
 from .declarations import as_function
 
 _FILES = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+_ONE_DAY = 86_400  # seconds
 _BREAK = "\uffff"  # This non-character splits a special token's text, so that it counts as text.
 _SAMPLE = [Message.user("a"), Message.assistant("a"), Message.user("a")]
 
@@ -32,6 +33,8 @@ def download(repository: str) -> Path:
     found = [try_to_load_from_cache(repository, name) for name in _FILES]
     if isinstance(found[0], str) and None not in found:
         return Path(found[0])
+    # Mirrors advise a timeout of decades, which overflows when the hub's client opens a connection.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _ONE_DAY)
     for name in _FILES[1:]:
         try:
             hf_hub_download(repository, name)
