@@ -1,13 +1,15 @@
+import asyncio
 import logging
 import pickle
 import socket
 import time
 import traceback
 
+import psutil
 import pytest
 
 import wire as w
-from llmbay import LLMError
+from llmbay import AsyncKernel, Image, LLMError, Message
 from llmbay_testing import Raw, ScriptedServer
 
 KEY = "sk-live/0123456789"
@@ -88,6 +90,24 @@ def test_a_slow_reader_is_not_a_slow_server(connect, server):
         server.release()
         time.sleep(0.4)  # being slow is the point
         assert list(pieces) == ["ma"]
+
+
+async def test_an_upload_that_nobody_reads_leaves_no_socket_and_holds_up_no_close():
+    image = Image("data:image/png;base64," + "A" * 12_000_000)
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        port = deaf.getsockname()[1]
+        route = {"base_url": f"http://127.0.0.1:{port}/v1"}
+        kernel = AsyncKernel({"openai": {"routes": {"r": route}}})
+        call = asyncio.create_task(kernel.complete(Message.user(image), model="r/m"))
+        accepted, _ = await asyncio.to_thread(deaf.accept)
+        with accepted:
+            await asyncio.to_thread(accepted.recv, 1)
+            await asyncio.wait([call], timeout=0.1)  # The buffers fill.
+            call.cancel()
+            await asyncio.wait([call])
+            await asyncio.wait_for(kernel.close(), 5)
+            ours = psutil.Process().net_connections()
+            assert not [each for each in ours if each.raddr and each.raddr.port == port]
 
 
 def test_an_answer_that_overfills_the_read_buffer_comes_whole_each_time(connect, server):

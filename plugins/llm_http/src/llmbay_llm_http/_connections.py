@@ -94,8 +94,11 @@ class _Line(ResponseHandler):
 
     def drop(self) -> None:
         del self._idle[self]
-        if self.transport:
-            self.transport.abort()  # a polite TLS farewell could hold the descriptor for long
+        self.close()
+
+    def close(self) -> None:
+        """A polite close waits until the server has read all that was sent, maybe for ever."""
+        self.abort()
 
     def data_received(self, data: bytes) -> None:
         self.heard = True
