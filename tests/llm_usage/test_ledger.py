@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from pydantic import BaseModel
 
-from llmbay import Kernel, LLMError, Usage
+from llmbay import Kernel, LLMError, SettingsError, Usage
 from llmbay_cli import main
 from llmbay_llm_usage import _backlog, totals
 from llmbay_testing import ScriptedServer
@@ -215,3 +215,10 @@ with Kernel({"model": "scripted/m", "usage": {"enabled": True}}, [ScriptedModel(
     assert (done.returncode, done.stderr) == (0, "")
     with Kernel() as kernel:
         assert [each.attempts for each in totals(kernel)] == [1]
+
+
+@pytest.mark.parametrize("section", ["usage", "conversation"])
+def test_postgres_without_its_extra_is_refused_at_the_start(section, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(SettingsError, match=rf"{section}.database_url.*\.\[postgres\]"):
+        Kernel({section: {"database_url": "postgresql://127.0.0.1/any"}}).status()

@@ -1,9 +1,11 @@
 """Name a database by its path or URL, without ever showing a password."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
-from ._connection import Connection, DatabaseError, Schema
+from ._connection import Connection, Schema
+lazy from ._postgres import Postgres
 lazy from ._sqlite import SQLite
 
 _SQLITE = "sqlite:///"
@@ -21,6 +23,10 @@ def check_url(url: str) -> str:
         raise ValueError(
             "the URL is ambiguous; in a user name or password, write @ as %40, / as %2F, "
             "? as %3F and a space as %20"
+        )
+    if not find_spec("psycopg"):
+        raise ValueError(
+            'Postgres needs an extra: run `pip install ".[postgres]"` in your llmbay clone'
         )
     return url
 
@@ -42,12 +48,6 @@ class Database:
         """A connection to tables that are up to date. This blocks."""
         if isinstance(self._where, Path):
             return SQLite(self._where, self._schema)
-        try:
-            from ._postgres import Postgres
-        except ImportError as error:
-            raise DatabaseError(
-                f'{error}. For Postgres, run `pip install ".[postgres]"` in your clone of llmbay'
-            ) from None
         return Postgres(self._where, self._schema)
 
     def __str__(self) -> str:
