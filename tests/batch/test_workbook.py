@@ -105,5 +105,5 @@ def test_a_workbook_bomb_is_refused(kernel, filler, count):
 def test_without_the_extra_the_error_names_it(kernel, monkeypatch):
     workbook(A=[["prompt"], ["a"]]).save("a.xlsx")
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(BatchError, match="the extra `xlsx`"):
+    with pytest.raises(BatchError, match=r"\.\[xlsx\]"):
         complete_file(kernel, "a.xlsx", "out.jsonl")

@@ -234,3 +234,10 @@ def test_conversations_that_overlap_share_the_room_under_a_cap(make_kernel, mode
     with pytest.raises(SpendingCapReached):
         boss.run("Go")
     assert boss.totals.cost == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("name", ["max_cost", "max_steps"])
+@pytest.mark.parametrize("value", ["5", -1])
+def test_a_budget_that_is_no_amount_is_refused_by_name(kernel, name, value):
+    with pytest.raises(LLMError, match=f"{name} must be .*, not {value!r}"):
+        Conversation(kernel, **{name: value})

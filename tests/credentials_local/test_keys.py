@@ -287,10 +287,16 @@ def test_a_key_can_be_set_while_the_settings_are_broken(llmbay, settings, creden
 
 def test_without_the_keyring_package_the_extra_is_named(llmbay, refusal, monkeypatch):
     monkeypatch.setattr("llmbay_credentials_local._keyring.is_installed", lambda: False)
-    assert "`keyring` extra" in llmbay("keys", "set", "NAME", "--keyring", stdin="k").stderr
+    assert ".[keyring]" in llmbay("keys", "set", "NAME", "--keyring", stdin="k").stderr
     assert "is not set" in refusal()
 
 
 def test_a_keyring_that_stores_nothing_is_not_taken_at_its_word(llmbay):
     result = llmbay("keys", "set", "NAME", "--keyring", stdin="k")
     assert (result.exit_code, "no working keyring" in result.stderr) == (1, True)
+
+
+def test_only_a_key_that_nothing_names_gets_a_note(settings):
+    settings.write_text("serve: {clients: {team-a: {api_key_env: TEAM_A_KEY, models: [a/b]}}}")
+    assert Keys().set("TEAM_A_KEY", "k") == []
+    assert "No route uses TEAM_B_KEY" in Keys().set("TEAM_B_KEY", "k")[0]

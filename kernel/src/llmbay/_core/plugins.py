@@ -60,5 +60,5 @@ def fail_closed(name: str, failure: str, *, is_middleware: bool, is_source: bool
         needed = "without its settings" if is_source else "past its middleware"
         raise PluginError(
             f"Plugin {name!r} failed, and calls must not go {needed}: {failure}. "
-            "Mend it, or leave it out with `disable=` or by uninstalling it."
+            "Mend it, uninstall it or, in a program, name it in `Kernel(disable=)`."
         )

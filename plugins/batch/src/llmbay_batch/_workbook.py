@@ -131,7 +131,8 @@ class _Workbook:
             import openpyxl  # type: ignore[import-untyped]
         except ImportError:
             raise BatchError(
-                f"{self._path} is a workbook. Install llmbay with the extra `xlsx`, or {_REMEDY}."
+                f'{self._path} is a workbook. Run `pip install ".[xlsx]"` in your llmbay clone, '
+                f"or {_REMEDY}."
             ) from None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They tell of styles and what saving would lose.

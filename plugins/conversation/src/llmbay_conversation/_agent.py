@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 from llmbay import AsyncKernel, Input, LLMError, Tool, ToolLike, to_tools
@@ -34,11 +35,12 @@ class Agent:
     """The tools for each set of hidden names, since hiding a parameter is slow."""
 
     def __post_init__(self) -> None:
-        if self.max_steps < 1:
-            message = f"max_steps must be at least 1, not {self.max_steps}."
+        if not isinstance(self.max_steps, Number) or self.max_steps < 1:
+            message = f"max_steps must be at least 1, not {self.max_steps!r}."
             raise LLMError(message, code="invalid_request")
-        if not 0 <= (self.max_cost or 0) < math.inf:
-            message = f"max_cost must be a number of dollars from 0 up, not {self.max_cost}."
+        cost = 0 if self.max_cost is None else self.max_cost
+        if not isinstance(cost, Number) or not 0 <= cost < math.inf:
+            message = f"max_cost must be a number of dollars from 0 up, not {cost!r}."
             raise LLMError(message, code="invalid_request")
         self._own_runnables(frozenset(self.values))  # which refuses a tool that could never run
 

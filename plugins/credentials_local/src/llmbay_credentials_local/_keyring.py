@@ -52,7 +52,7 @@ def change(name: str, decide: Callable[[Stored | None], Stored | None]) -> None:
     """Replace what is stored, or remove it. There is no timeout: a person may be unlocking it."""
     if not is_installed():
         raise SettingsError(
-            "The keyring package is not installed. Install llmbay with its `keyring` extra, or "
+            'The keyring needs an extra. Run `pip install ".[keyring]"` in your llmbay clone, or '
             "leave out --keyring to use credentials.yaml."
         )
     try:

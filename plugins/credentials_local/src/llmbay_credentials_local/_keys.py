@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from llmbay import AsyncKernel, Kernel, Secret, SettingsError, default_home, start_thread
+from llmbay import AsyncKernel, Kernel, Secret, SettingsError, default_home, field_key, start_thread
 from llmbay_files import FileError, read_text
-from llmbay_settings_file import file_named_by
+from llmbay_settings_file import Config, file_named_by
 
 from . import _keyring
 from ._formats import (
@@ -103,7 +103,7 @@ class Keys:
             notes[f"{name} is also set in {_spoken(first)}, which shadows the stored key."] = None
         try:
             used = sorted({r.api_key_env for r in live_routes(self._kernel) if r.api_key_env})
-            if name not in used:
+            if name not in used and not _is_named_in(Config(self._kernel).get(), name):
                 notes[f"No route uses {name} yet. Routes use: {', '.join(used[:10])}."] = None
         except SettingsError as fault:  # the key is stored, and must not seem to have failed
             notes[f"The settings are still to be mended: {fault}"] = None
@@ -242,3 +242,11 @@ def _ask_keyring(wanted: Sequence[str]) -> Entries:
     except Exception as error:
         logging.getLogger("llmbay").warning("%s", _keyring.describe(error))
         return {}
+
+
+def _is_named_in(settings: object, name: str) -> bool:
+    """Whether something other than a route, such as a gateway's client, has this key."""
+    return isinstance(settings, Mapping) and any(
+        (field_key(field) == "apikeyenv" and value == name) or _is_named_in(value, name)
+        for field, value in settings.items()
+    )

@@ -81,7 +81,9 @@ def usage(
     elif rows:
         _echo_table(groups, rows)
     else:
-        click.echo("No usage is recorded for that. `usage: {enabled: true}` turns the ledger on.")
+        click.echo(
+            "No usage is recorded for that. The ledger needs `usage: {enabled: true}` or a cap."
+        )
 
 
 def _echo_csv(columns: list[str], rows: list[dict[str, Any]]) -> None:
