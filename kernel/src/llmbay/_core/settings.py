@@ -70,10 +70,14 @@ class Settings(pydantic.BaseModel):
         allow_inf_nan=False,
     )
     _plugin_keys: ClassVar[Literal["route_keys", "model_keys"] | None] = None
+    half_written_fault: ClassVar[str | None] = None
+    """If set, a heading with no value under it is refused with this. `{}` still means defaults."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _respell(cls, given: Any, info: pydantic.ValidationInfo) -> Any:
+        if cls.half_written_fault and info.context and _is_half_written(given):
+            raise ValueError(cls.half_written_fault)
         if given is None:
             return {}
         if not isinstance(given, Mapping):
@@ -109,6 +113,11 @@ class Settings(pydantic.BaseModel):
         return self.model_copy(
             update={k: getattr(overrides, k) for k in overrides.model_fields_set}
         )
+
+
+def _is_half_written(given: object) -> bool:
+    values = list(given.values()) if isinstance(given, Mapping) else [given]
+    return bool(values) and all(value is None for value in values)
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, ValidationInfo, model_validator
+from pydantic import NonNegativeFloat, model_validator
 
 from llmbay import BaseRequest, LLMError, Settings, field_key
 
@@ -15,17 +15,10 @@ class TenantLimits(Allowance):
 
     follows_tenant: ClassVar[bool] = True
     """It also holds for a conversation that runs as a tool of the call's own."""
+    half_written_fault = "it has no limit; write one, such as concurrency, or {} for none"
 
     max_wait: Annotated[NonNegativeFloat | None, NOT_A_SWITCH] = None
     """Seconds that a call may wait for its turn before it is refused."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _not_half_written(cls, given: Any, info: ValidationInfo) -> Any:
-        values = list(given.values()) if isinstance(given, Mapping) else [given]
-        if info.context and values and all(value is None for value in values):
-            raise ValueError("it has no limit; write one, such as concurrency, or {} for none")
-        return given
 
     def seconds_for(self, tokens: int) -> float:
         """How much of the tenant's minute one call with this many tokens takes."""

@@ -1,16 +1,8 @@
 """The `usage:` section."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, SecretStr, field_validator
 
 from llmbay import Settings
 lazy from llmbay_database import check_url
@@ -21,19 +13,12 @@ class Cap(Settings):
 
     follows_tenant: ClassVar[bool] = True
     """It also holds for a conversation that runs as a tool of the call's own."""
+    half_written_fault = "it has no amount; write per_day or per_month, or {} for no cap"
 
     per_day: NonNegativeFloat | None = None
     """For each day of UTC."""
     per_month: NonNegativeFloat | None = None
     """For each month of UTC."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _not_half_written(cls, given: Any, info: ValidationInfo) -> Any:
-        values = list(given.values()) if isinstance(given, Mapping) else [given]
-        if info.context and values and all(value is None for value in values):
-            raise ValueError("it has no amount; write per_day or per_month, or {} for no cap")
-        return given
 
     @field_validator("per_day", "per_month", mode="before")
     @classmethod
